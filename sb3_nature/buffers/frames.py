@@ -1,0 +1,129 @@
+"""The replay buffer for stacked frames."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import cv2
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from lz4.block import compress, decompress
+
+from sb3_nature.buffers.base import ColumnReplayBuffer, Columns
+from sb3_nature.errors import UserError
+
+_FIX = "Set `frame_stack: 4` in the hyperparameter file, or wrap an env of grey images in VecFrameStack(env, 4)."
+_BYTES_OVERHEAD = 56  # what Python and its allocator add to each frame
+_TYPICAL_FRAME_BYTES = 1000
+_RELEASE_PERIOD = 1024  # steps between releases of frames that no transition uses
+
+
+def _split(stack: np.ndarray) -> list[bytes]:
+    """Return the frames of a (frames, height, width) stack, which `VecTransposeImage` leaves interleaved."""
+    interleaved = stack.transpose(1, 2, 0)
+    return [frame.tobytes() for frame in (cv2.split(interleaved) if interleaved.flags.c_contiguous else stack)]
+
+
+class FrameReplayBuffer(ColumnReplayBuffer):
+    """A replay buffer that keeps each frame once, compressed with LZ4, and samples as `ReplayBuffer` does.
+
+    Frames are numbered as they arrive. A transition holds the numbers of k + 1 frames, oldest first: the first k
+    are its observation and the last k its next observation. So every slot can be sampled, also beside the cursor
+    and at the ends of episodes.
+    """
+
+    frame_ids: np.ndarray
+
+    def _observation_layout(self) -> dict[str, np.dtype]:
+        space = self.observation_space
+        shape = space.shape or ()
+        if not (
+            isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(shape) == 3 and 1 < shape[0] <= min(shape)
+        ):
+            raise UserError(
+                f"FrameReplayBuffer keeps stacks of uint8 frames, (frames, height, width), but observations are {space}. {_FIX}"
+            )
+        self._forget_frames()
+        return {"frame_ids": np.dtype((np.int64, (shape[0] + 1,)))}
+
+    def _forget_frames(self) -> None:
+        self._frames: list[bytes] = []
+        #: The number of the oldest frame kept
+        self.first_id = 0
+        #: Per env, the frames of the last next observation and their numbers
+        self._latest: list[tuple[list[bytes], list[int]]] = [([], [])] * self.n_envs
+
+    @property
+    def next_id(self) -> int:
+        return self.first_id + len(self._frames)
+
+    def _keep(self, frame: bytes) -> int:
+        self._frames.append(compress(frame, store_size=False))
+        return self.next_id - 1
+
+    def _store_observations(self, obs: np.ndarray, next_obs: np.ndarray) -> None:
+        if obs.dtype != np.uint8 or next_obs.dtype != np.uint8:
+            obs, next_obs = obs.astype(np.uint8), next_obs.astype(np.uint8)
+        rows = []
+        for env in range(self.n_envs):
+            frames, next_frames = _split(obs[env]), _split(next_obs[env])
+            if frames[1:] != next_frames[:-1]:
+                raise UserError(f"The next observation is not the last one moved on by one frame. {_FIX}")
+            latest, ids = self._latest[env]
+            if frames != latest:  # a new episode, whose blank frames share a number
+                ids = []
+                for index, frame in enumerate(frames):
+                    ids.append(ids[-1] if index and frame == frames[index - 1] else self._keep(frame))
+            rows.append([*ids, self._keep(next_frames[-1])])
+            self._latest[env] = next_frames, rows[-1][1:]
+        self.frame_ids[self.pos] = rows
+        if self.full and self.added % max(_RELEASE_PERIOD // self.n_envs, 1) == 0:
+            oldest = int(self.frame_ids[(self.pos + 1) % self.buffer_size].min())
+            del self._frames[: oldest - self.first_id]
+            self.first_id = oldest
+
+    def unpack(self, ids: Iterable[int]) -> np.ndarray:
+        """Return the frames with these numbers, (len(ids), height, width)."""
+        _, height, width = self.obs_shape  # type: ignore[misc]
+        size, frames, first = height * width, self._frames, self.first_id
+        data = bytearray().join([decompress(frames[number - first], size) for number in ids])  # type: ignore[operator]
+        return np.frombuffer(data, np.uint8).reshape(-1, height, width)  # type: ignore[call-overload]
+
+    def _load_observations(self, columns: Columns, first: th.Tensor, last: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        table = self.frame_ids.reshape(self.capacity, -1)
+        depth, height, width = self.obs_shape  # type: ignore[misc]
+        ids = table[first.numpy()]
+        if self.n_steps > 1:
+            ids = np.hstack([ids[:, :-1], table[last.numpy(), 1:]])
+        planes = list(self.unpack(ids.T.ravel().tolist()).reshape(ids.shape[1], -1, width))  # type: ignore[call-overload]
+        # Interleaved in memory (channels last), which is the order that the convolutions are quickest on.
+        obs, next_obs = (
+            th.from_numpy(cv2.merge(stack)).view(-1, height, width, depth).permute(0, 3, 1, 2)  # type: ignore[call-overload]
+            for stack in (planes[:depth], planes[-depth:])  # type: ignore[misc, operator]
+        )
+        return obs, next_obs
+
+    def bytes_per_step(self) -> float:
+        """Return the memory that a step takes, judged by the newest frames."""
+        recent = self._frames[-2000:]
+        frame_bytes = sum(map(len, recent)) / len(recent) if recent else _TYPICAL_FRAME_BYTES
+        return super().bytes_per_step() + frame_bytes + _BYTES_OVERHEAD
+
+    def reset(self) -> None:
+        super().reset()
+        self._forget_frames()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            **super().state_dict(),
+            "frame_shape": self.obs_shape,
+            "frames": self._frames,
+            "first_id": self.first_id,
+        }
+
+    def fits(self, state: dict[str, Any]) -> bool:
+        return super().fits(state) and state["frame_shape"] == self.obs_shape
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._frames, self.first_id = state["frames"], state["first_id"]

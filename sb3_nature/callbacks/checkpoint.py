@@ -1,0 +1,93 @@
+"""When to checkpoint: at the start, on a clock, on a step count, on a signal and at the end."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_nature import layout, schedules
+from sb3_nature.checkpoints import write_checkpoint
+from sb3_nature.dqn import NatureDQN
+from sb3_nature.errors import CheckpointError, RunStopped
+
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class RunCheckpointCallback(BaseCallback):
+    """Keeps `checkpoint/` of a run folder fresh. On SIGINT, SIGTERM or SIGHUP it saves, then raises `RunStopped`.
+
+    :param folder: the run folder. One that holds another run's checkpoint is refused.
+    :param seconds: between checkpoints
+    :param save_freq: agent steps between checkpoints, as well
+    :param save_model: called with the model after each checkpoint, to save a zip that can be watched meanwhile
+    """
+
+    model: NatureDQN
+    runs_last = True
+
+    def __init__(
+        self,
+        folder: Path | str,
+        seconds: float = 540,
+        save_freq: int | None = None,
+        save_model: Callable[[NatureDQN], None] | None = None,
+    ) -> None:
+        super().__init__()
+        self.folder, self.seconds, self.save_freq, self.save_model = Path(folder), seconds, save_freq, save_model
+        self._saved_step: int | None = None
+        self._handlers: dict[int, Any] = {}
+
+    def _init_callback(self) -> None:
+        resuming = any(name.startswith(type(self).__name__) for name in self.model.callback_states)
+        continuing = self._saved_step is not None and self.model.num_timesteps >= self._saved_step
+        if (self.folder / layout.CHECKPOINT).exists() and not (resuming or continuing):
+            raise CheckpointError(
+                f"{self.folder} already holds a checkpoint. Go on from it with "
+                "sb3_nature.checkpoints.resume(model, folder) and reset_num_timesteps=False, or choose another folder."
+            )
+
+    def _on_training_start(self) -> None:
+        self._saved_at = time.monotonic()
+        if threading.current_thread() is threading.main_thread():
+            for number in _SIGNALS:
+                if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # `nohup` keeps its effect
+                    self._handlers[number] = signal.signal(number, self._note_signal)
+        if not (self.folder / layout.CHECKPOINT).exists():
+            self._save()
+
+    def _note_signal(self, number: int, frame: Any) -> None:
+        self.model.stop_signal = number
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_end(self) -> None:
+        model, step = self.model, self.model.num_timesteps
+        # The last checkpoint is taken here, ahead of the last update, so that a longer run can go on from it exactly.
+        ending = step >= model._total_timesteps or model.stop_requested
+        counted = self.save_freq and schedules.multiples_between(self._saved_step or 0, step, self.save_freq)
+        if ending or counted or model.stop_signal or time.monotonic() - self._saved_at >= self.seconds:
+            self._save()
+        if model.stop_signal:
+            raise RunStopped(128 + model.stop_signal)
+
+    def _save(self) -> None:
+        self._saved_step = self.model.num_timesteps
+        write_checkpoint(self.model, self.folder)
+        if self.save_model:
+            self.save_model(self.model)
+        self._saved_at = time.monotonic()
+
+    def on_learn_exit(self) -> None:
+        while self._handlers:
+            signal.signal(*self._handlers.popitem())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"step": self._saved_step}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._saved_step = state["step"]

@@ -1,0 +1,68 @@
+"""Periodic evaluation by the paper's protocol, with the files of SB3's `EvalCallback`."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.type_aliases import GymEnv
+
+from sb3_nature import layout, settings
+from sb3_nature.callbacks.periodic import PlayingCallback
+from sb3_nature.dqn import EVALUATION_EPSILON
+from sb3_nature.files import replacing
+from sb3_nature.model_zips import plain_attributes
+
+
+class GameEvalCallback(PlayingCallback):
+    """Plays fresh, whole games, adds them to `evaluations.npz` and keeps the best model as `best_model.zip`.
+
+    :param make_env: makes one env as the agent sees it, with its frame cap
+    :param folder: the run folder
+    :param eval_freq: in agent steps
+    """
+
+    def __init__(
+        self,
+        make_env: Callable[[], GymEnv],
+        folder: Path | str,
+        eval_freq: int = 250_000,
+        n_eval_episodes: int = 5,
+        epsilon: float = EVALUATION_EPSILON,
+        verbose: int = 1,
+    ) -> None:
+        super().__init__(make_env, eval_freq, verbose)
+        self.folder = Path(folder)
+        self.n_eval_episodes = settings.whole(1)("n_eval_episodes", n_eval_episodes)
+        self.epsilon = epsilon
+        self.history: dict[str, list[Any]] = {"timesteps": [], "results": [], "ep_lengths": []}
+
+    def _best_score(self) -> float:
+        # The score is in the zip itself: after a kill, the zip can be newer than the checkpoint.
+        best = self.folder / layout.BEST_MODEL
+        return plain_attributes(best).get("evaluation_score", -math.inf) if best.exists() else -math.inf
+
+    def _on_period(self) -> bool:
+        if (games := self._play(self.n_eval_episodes, self.epsilon, stream=0)) is None:
+            return False
+        step, scores, frames = self.model.num_timesteps, [g.score for g in games], [g.frames for g in games]
+        mean = float(np.mean(scores))
+        if best := mean > self._best_score():
+            vars(self.model)["evaluation_score"] = mean
+            self.model.save(self.folder / layout.BEST_MODEL)
+            del vars(self.model)["evaluation_score"]
+        for column, value in zip(self.history.values(), (step, scores, frames), strict=True):
+            column.append(value)
+        with replacing(self.folder / layout.PERIODIC_EVALUATIONS) as scratch, scratch.open("wb") as file:
+            np.savez(file, **self.history)  # type: ignore[arg-type]
+        self.logger.record("eval/mean_reward", mean)
+        self.logger.record("eval/mean_ep_length", float(np.mean(frames)))
+        self.logger.dump(step)
+        if self.verbose:
+            summary = f"{mean:.1f} +/- {np.std(scores):.1f} over {len(games)} games"
+            print(f"Evaluation at step {step:,}: {summary}{', the best so far' if best else ''}", flush=True)
+        return True
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "history": self.history}

@@ -1,0 +1,57 @@
+"""The papers' smooth measure of progress: the mean max Q of a fixed set of states."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_nature import layout
+from sb3_nature.buffers.base import ColumnReplayBuffer
+from sb3_nature.callbacks.periodic import PeriodicCallback
+from sb3_nature.files import write_text
+
+_N_STATES = 500
+_BATCH = 50
+
+
+class HeldOutQCallback(PeriodicCallback):
+    """Draws 500 states from the replay when the warm-up ends, and logs their mean max Q to `held_out_q.csv`.
+
+    :param period: in agent steps
+    """
+
+    def __init__(self, folder: Path | str, period: int = 10_000) -> None:
+        super().__init__(period)
+        self.path = Path(folder) / layout.HELD_OUT_Q
+        self.states: th.Tensor | None = None
+        self.csv = "step,mean_max_q\n"
+
+    def _on_training_start(self) -> None:
+        write_text(self.path, self.csv)
+        super()._on_training_start()
+
+    def _is_due(self, step: int) -> bool:
+        if self.states is not None:
+            return super()._is_due(step)
+        model = self.model
+        warm = model.replay_size >= max(min(model.learning_starts, model.replay_buffer.buffer_size), 1)
+        return warm and step >= model.learning_starts and isinstance(model.replay_buffer, ColumnReplayBuffer)
+
+    def _on_period(self) -> bool:
+        model = self.model
+        if self.states is None:
+            rng = np.random.default_rng(model.seed)  # not the global generator: logging must not change the run
+            slots = rng.choice(model.replay_size, min(_N_STATES, model.replay_size), replace=False)
+            self.states = model.replay_buffer.transitions(slots, model.get_vec_normalize_env()).observations  # type: ignore[attr-defined]
+        assert self.states is not None
+        with th.no_grad():
+            values = [model.q_net(batch.contiguous().to(model.device)).amax(1) for batch in self.states.split(_BATCH)]
+        mean = float(th.cat(values).mean())
+        self.logger.record("train/held_out_q", mean)
+        self.csv += f"{model.num_timesteps},{mean:.6g}\n"
+        write_text(self.path, self.csv)
+        return True
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "states": self.states, "csv": self.csv}

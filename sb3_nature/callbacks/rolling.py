@@ -1,0 +1,194 @@
+"""Rolling reward and loss: on the console, in SB3's logger, in `rolling.csv` and in `curves.png`."""
+
+import csv
+import itertools
+import math
+import time
+from collections import deque
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_nature import layout, settings
+from sb3_nature.checkpoints.env_state import monitor_file
+from sb3_nature.env_access import map_envs
+from sb3_nature.files import append_text, write_text
+from sb3_nature.model_zips import game_of
+from sb3_nature.scoring import Game, Scorekeeper
+
+COLUMNS = "episode,step,seconds,reward,length,rolling_reward,loss,rolling_loss,epsilon,updates"
+_FIRST_PLOT_SECONDS = 10
+
+
+def _monitor_folder(env: gym.Env) -> Path | None:
+    return Path(file.name).parent if (file := monitor_file(env)) else None
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(int(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+class RollingStatsCallback(BaseCallback):
+    """Logs a row per whole game, with its real score.
+
+    :param folder: for `rolling.csv` and `curves.png`. By default that of the env's monitor file, which under the
+        zoo is the run folder; with neither, no file is written. An earlier run's log there is renamed, not lost.
+    :param window: games in the rolling means
+    :param print_seconds: between progress lines
+    :param plot_seconds: the longest time between two drawings of `curves.png`
+    :param verbose: 0 prints nothing
+    """
+
+    def __init__(
+        self,
+        folder: Path | str | None = None,
+        window: int = 100,
+        print_seconds: float = 10,
+        plot_seconds: float = 120,
+        verbose: int = 1,
+    ) -> None:
+        super().__init__(verbose)
+        self.folder = None if folder is None else Path(folder)
+        self.window = settings.whole(1)("window", window)
+        self.print_seconds = settings.number(0)("print_seconds", print_seconds)
+        self.plot_seconds = settings.number(0)("plot_seconds", plot_seconds)
+        self._restored: dict[str, Any] | None = None
+        self._running = False
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self.games = 0
+        self.rewards: deque[float] = deque(maxlen=self.window)
+        self.losses: deque[float] = deque(maxlen=self.window)
+        self._loss_sum, self._loss_count, self._seconds_before = 0.0, 0, 0.0
+
+    def _on_training_start(self) -> None:
+        self.folder = self.folder or map_envs(self.training_env, _monitor_folder)[0]
+        state, self._restored = self._restored, None
+        if self.num_timesteps == 0:
+            self._start_over()
+        if self.num_timesteps == 0 or not hasattr(self, "_keeper"):
+            self._keeper = Scorekeeper(self.training_env)
+        if self.folder:
+            self._open_log(self.folder / layout.ROLLING, state and state["csv"])
+        if state:
+            self._keeper.steps, self._keeper.rewards = state["open_games"]
+            self._loss_sum, self._loss_count = state["loss"]
+            self._seconds_before = state["seconds"]
+        self._updates_seen = self.model._n_updates
+        self._started = now = time.monotonic()
+        self._printed = now, self.num_timesteps
+        self._next_plot = now + min(_FIRST_PLOT_SECONDS, self.plot_seconds)
+        self._running = True
+
+    def _open_log(self, path: Path, restored: bytes | None) -> None:
+        """Start the log, or take up the one that this run has written so far."""
+        if restored:
+            write_text(path, restored.decode())
+        rows = list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())) if path.exists() else []
+        if rows and int(rows[-1]["step"]) > self.num_timesteps:
+            names = (path.with_suffix(f".{number}.csv") for number in itertools.count(1))
+            path.rename(next(name for name in names if not name.exists()))
+            rows = []
+        if not rows:
+            return write_text(path, COLUMNS + "\n")
+        self._start_over()
+        self.games, self._seconds_before = len(rows), float(rows[-1]["seconds"])
+        self.rewards.extend(float(row["reward"]) for row in rows[-self.window :])
+        self.losses.extend(float(row["loss"]) for row in rows[-self.window :] if row["loss"])
+
+    @property
+    def seconds(self) -> float:
+        """Training time, over all the sessions of a resumed run."""
+        return self._seconds_before + time.monotonic() - self._started
+
+    def _on_rollout_start(self) -> None:
+        # `train` has just run, and its mean loss stays in the logger until the next dump.
+        updates, self._updates_seen = self.model._n_updates - self._updates_seen, self.model._n_updates
+        if updates and (loss := self.logger.name_to_value.get("train/loss")) is not None:
+            self._loss_sum += float(loss) * updates
+            self._loss_count += updates
+
+    def _on_step(self) -> bool:
+        for game in self._keeper.step(self.locals["rewards"], self.locals["dones"], self.locals["infos"]):
+            self._log_game(game)
+        now = time.monotonic()
+        if now >= self._printed[0] + self.print_seconds:
+            self._print_progress()
+        if now >= self._next_plot:
+            self._plot()
+            self._next_plot = time.monotonic() + min(2 * (now - self._started), self.plot_seconds)
+        return True
+
+    def _log_game(self, game: Game) -> None:
+        self.games += 1
+        self.rewards.append(game.score)
+        if self._loss_count or self.losses:
+            self.losses.append(
+                float(f"{self._loss_sum / self._loss_count:.6g}") if self._loss_count else self.losses[-1]
+            )
+            self.logger.record("rolling/loss", fmean(self.losses))
+        self._loss_sum, self._loss_count = 0.0, 0
+        self.logger.record("rolling/reward", fmean(self.rewards))
+        self.logger.record("rolling/games", self.games)
+        if self.folder:
+            loss = f"{self.losses[-1]},{fmean(self.losses):.6g}" if self.losses else ","
+            row = f"{self.games},{self.num_timesteps},{self.seconds:.2f},{game.score},{game.steps},"
+            row += f"{round(fmean(self.rewards), 6)},{loss},{self._epsilon:.6g},{self.model._n_updates}\n"
+            append_text(self.folder / layout.ROLLING, row)
+
+    @property
+    def _epsilon(self) -> float:
+        return getattr(self.model, "exploration_rate", math.nan)
+
+    def _print_progress(self) -> None:
+        now, step = time.monotonic(), self.model.num_timesteps
+        (then, step_then), self._printed = self._printed, (now, step)
+        if not self.verbose or step == step_then:
+            return
+        speed = (step - step_then) / max(now - then, 1e-9)
+        buffer = getattr(self.model, "replay_buffer", None)
+        parts = [
+            _clock(self.seconds),
+            f"step {step:,}",
+            f"game {self.games}",
+            f"score {self.rewards[-1]:g}" if self.rewards else "score -",
+            f"rolling {fmean(self.rewards):.1f}" if self.rewards else "rolling -",
+            f"loss {fmean(self.losses):.3g}" if self.losses else "loss -",
+            f"epsilon {self._epsilon:.3f}",
+            f"{speed:,.0f} steps/s",
+            f"replay {buffer.size() * buffer.n_envs if buffer else 0:,}",
+            f"left {_clock(max(self.model._total_timesteps - step, 0) / speed)}",
+        ]
+        print(" | ".join(parts), flush=True)
+
+    def _plot(self) -> None:
+        if self.folder is None or not self.games:
+            return
+        from sb3_nature import curves  # matplotlib and pandas take a second to load
+
+        games = curves.read_log(self.folder / layout.ROLLING, COLUMNS.split(","))
+        title = game_of(self.training_env) or "Training"
+        curves.draw_curves([curves.Curves(f"Last {self.window} games", games)], self.folder / layout.CURVES, title)
+
+    def _on_training_end(self) -> None:
+        if self._running:  # the zoo calls this twice
+            self._running = False
+            self._seconds_before, self._started = self.seconds, time.monotonic()
+            self._print_progress()
+            self._plot()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "csv": self.folder and (self.folder / layout.ROLLING).read_bytes(),
+            "open_games": (self._keeper.steps, self._keeper.rewards),
+            "loss": (self._loss_sum, self._loss_count),
+            "seconds": self.seconds,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._restored = state

@@ -1,0 +1,13 @@
+"""The names of the files that we keep in a run folder. `docs/formats.md` describes their contents."""
+
+ROLLING = "rolling.csv"
+HELD_OUT_Q = "held_out_q.csv"
+CURVES = "curves.png"
+PLOT = "plot.png"
+EVALUATION = "evaluation.json"
+STATUS = "run.json"
+LOCK = ".lock"
+CHECKPOINT = "checkpoint/state.npz"
+# These two are the zoo's, in its formats.
+PERIODIC_EVALUATIONS = "evaluations.npz"
+BEST_MODEL = "best_model.zip"

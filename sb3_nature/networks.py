@@ -1,0 +1,71 @@
+"""The papers' conv stacks as SB3 features extractors, and the dueling head."""
+
+from typing import ClassVar
+
+import gymnasium as gym
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
+
+from sb3_nature.errors import UserError
+
+
+class ConvExtractor(BaseFeaturesExtractor):
+    """Convolutions with ReLUs, then one dense layer. Its weights have the names of SB3's `NatureCNN`.
+
+    :param observation_space: images as (frames, height, width)
+    :param features_dim: width of the dense layer; the paper's by default
+    :param layer_norm: normalise the dense layer before its ReLU
+    """
+
+    #: (filters, kernel size, stride) of each convolution
+    convolutions: ClassVar[tuple[tuple[int, int, int], ...]]
+    dense_width: ClassVar[int]
+
+    def __init__(self, observation_space: gym.Space, features_dim: int | None = None, layer_norm: bool = False) -> None:
+        super().__init__(observation_space, features_dim or self.dense_width)
+        name = type(self).__name__
+        if not isinstance(observation_space, spaces.Box) or len(observation_space.shape) != 3:
+            raise UserError(f"{name} needs images, but observations are {observation_space}. Use `MlpPolicy`.")
+        channels, height, width = observation_space.shape
+        layers: list[nn.Module] = []
+        for filters, kernel, stride in self.convolutions:
+            layers += [nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()]
+            channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        if min(height, width) < 1:
+            raise UserError(
+                f"Images of shape {observation_space.shape} are too small for {name}. "
+                "It takes (frames, height, width), such as (4, 84, 84): raise `screen_size` or widen the crop."
+            )
+        self.cnn = nn.Sequential(*layers, nn.Flatten())
+        norm = [nn.LayerNorm(self.features_dim)] if layer_norm else []
+        self.linear = nn.Sequential(nn.Linear(channels * height * width, self.features_dim), *norm, nn.ReLU())
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        return self.linear(self.cnn(observations))
+
+
+class NatureExtractor(ConvExtractor):
+    """The 2015 paper's network: 32, 64 and 64 filters, then 512 units."""
+
+    convolutions = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+    dense_width = 512
+
+
+class Nips2013Extractor(ConvExtractor):
+    """The 2013 paper's network, which the Seaquest tutorial uses: 16 and 32 filters, then 256 units."""
+
+    convolutions = ((16, 8, 4), (32, 4, 2))
+    dense_width = 256
+
+
+class DuelingHead(nn.Linear):
+    """Q(s, a) = V(s) + A(s, a) - mean A(s, .), with V as output 0 of one linear layer and A as the rest."""
+
+    def __init__(self, in_features: int, n_actions: int) -> None:
+        super().__init__(in_features, 1 + n_actions)
+
+    def forward(self, features: th.Tensor) -> th.Tensor:
+        value, advantages = super().forward(features).split([1, self.out_features - 1], dim=1)
+        return value + advantages - advantages.mean(dim=1, keepdim=True)

@@ -1,0 +1,81 @@
+"""The 2015 paper's RMSProp, and the optimisers that a config can name."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch as th
+
+_CPU_BLOCK = 49_152  # elements: the five arrays of a block stay in a core's cache through the rule's seven passes
+
+
+class NatureRMSprop(th.optim.Optimizer):
+    """Centred RMSProp as the 2015 agent has it, with m and v starting at 0::
+
+        m <- alpha m + (1 - alpha) g      v <- alpha v + (1 - alpha) g^2      w <- w - lr g / sqrt(v - m^2 + eps)
+
+    Not `torch.optim.RMSprop`, which adds eps after the square root, nor SB3's `RMSpropTFLike`, which starts v at 1.
+
+    :param eps: the paper's 0.01 is for a loss summed over 32 samples. The default is its equal for a mean.
+    """
+
+    def __init__(
+        self, params: Iterable[th.Tensor], lr: float = 2.5e-4, alpha: float = 0.95, eps: float = 0.01 / 32**2
+    ) -> None:
+        super().__init__(params, {"lr": lr, "alpha": alpha, "eps": eps})
+
+    @th.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            for weight in weights:
+                if not self.state[weight]:
+                    self.state[weight].update(grad_avg=th.zeros_like(weight), square_avg=th.zeros_like(weight))
+            arrays = [(w, w.grad, self.state[w]["grad_avg"], self.state[w]["square_avg"]) for w in weights]
+            if weights[0].is_cuda:
+                self._apply(group, *map(list, zip(*arrays, strict=True)))
+                continue
+            for tensors in arrays:
+                rows = max(_CPU_BLOCK * len(tensors[0]) // tensors[0].numel(), 1) if tensors[0].dim() else 0
+                for block in zip(*(each.split(rows) if rows else [each] for each in tensors), strict=True):
+                    self._apply(group, *([each] for each in block))
+
+    @staticmethod
+    def _apply(group: dict[str, Any], *arrays: list[th.Tensor]) -> None:
+        weights, grads, means, squares = arrays
+        th._foreach_lerp_(means, grads, 1 - group["alpha"])
+        th._foreach_mul_(squares, group["alpha"])
+        th._foreach_addcmul_(squares, grads, grads, 1 - group["alpha"])
+        scales = th._foreach_addcmul(squares, means, means, -1)
+        th._foreach_add_(scales, group["eps"])
+        th._foreach_rsqrt_(scales)
+        if isinstance(group["lr"], th.Tensor):  # inside a CUDA graph
+            th._foreach_mul_(scales, group["lr"])
+            th._foreach_addcmul_(weights, grads, scales, -1)
+        else:
+            th._foreach_addcmul_(weights, grads, scales, -group["lr"])
+
+
+OPTIMIZERS: dict[str, type[th.optim.Optimizer]] = {
+    "adam": th.optim.Adam,
+    "nature_rmsprop": NatureRMSprop,
+    "rmsprop": th.optim.RMSprop,
+    "sgd": th.optim.SGD,
+}
+
+
+def use_fused_kernels(optimizer: th.optim.Optimizer) -> None:
+    """Make torch's Adam, AdamW or SGD take its step in one pass over memory. The rule is the same."""
+    if type(optimizer) not in (th.optim.Adam, th.optim.AdamW, th.optim.SGD):
+        return
+    for group in optimizer.param_groups:
+        if group["fused"] is None and group["foreach"] is None:
+            group["fused"] = True
+            for weight in group["params"]:
+                if "step" in (state := optimizer.state.get(weight, {})):
+                    state["step"] = state["step"].to(weight.device, th.float32)
+
+
+def can_be_captured(optimizer: th.optim.Optimizer) -> bool:
+    """Return whether a step can run inside a CUDA graph with its learning rate in a tensor."""
+    groups = optimizer.param_groups
+    return isinstance(optimizer, NatureRMSprop) or all(group.get("fused") or "capturable" in group for group in groups)

@@ -1,0 +1,45 @@
+"""The learning step. Its arithmetic is in `eager`; the other modules only decide where and when the pieces run."""
+
+import torch as th
+from stable_baselines3.dqn.policies import DQNPolicy
+
+from sb3_nature.machine import has_native_bf16, usable_cores
+from sb3_nature.optimizers import can_be_captured
+from sb3_nature.updates.eager import Recipe, Update
+from sb3_nature.updates.graphed import GraphedUpdate
+from sb3_nature.updates.overlapped import OverlappedUpdate
+from sb3_nature.updates.passes import is_conv_stack
+
+__all__ = [
+    "GraphedUpdate",
+    "OverlappedUpdate",
+    "Recipe",
+    "Update",
+    "choose_precision",
+    "choose_threads",
+    "choose_update",
+]
+
+_MOST_THREADS = 8  # a batch of 32 does not divide further with any gain
+_SMALL_NETWORK = 200_000  # weights; below this a second thread costs more than it saves
+
+
+def choose_precision(policy: DQNPolicy) -> str:
+    """Return what `precision: auto` means here."""
+    return "bf16" if policy.device.type == "cpu" and is_conv_stack(policy.q_net) and has_native_bf16() else "fp32"
+
+
+def choose_threads(policy: DQNPolicy) -> int:
+    """Return the CPU threads that learning uses: torch's setting, within the cores that are really there."""
+    small = not is_conv_stack(policy.q_net) and sum(map(th.numel, policy.q_net.parameters())) < _SMALL_NETWORK
+    return 1 if small or policy.device.type != "cpu" else min(th.get_num_threads(), usable_cores(), _MOST_THREADS)
+
+
+def choose_update(recipe: Recipe) -> Update:
+    """Return the quickest way to run this recipe's updates during `learn`."""
+    policy = recipe.policy
+    if policy.device.type == "cuda" and can_be_captured(policy.optimizer) and GraphedUpdate.supports(policy):
+        return GraphedUpdate(recipe)
+    if recipe.threads > 1 and is_conv_stack(policy.q_net):
+        return OverlappedUpdate(recipe)
+    return Update(recipe)

@@ -1,0 +1,78 @@
+"""Updates on two CPU threads, overlapped with play."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from queue import SimpleQueue
+from typing import Any
+
+import torch as th
+
+from sb3_nature.updates.eager import Recipe, Update, torch_threads
+from sb3_nature.updates.passes import Task
+
+
+class OverlappedUpdate(Update):
+    """Two threads on different work beat two threads inside each small product, and leave no core idle::
+
+        main      sample, target(k)        | loss(k) | play, then weight gradients(k)  | sample, target(k+1)
+        helper    step(k-1), forward(k)    |         | backward(k), weight gradients(k) | step(k), forward(k+1)
+
+    The weights change only inside `run` and `finish`, so play sees them exactly one update late, whatever the
+    timing. A weight gradient is the same on either thread, so the same seed gives the same weights.
+    """
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self._threads_each = max(recipe.threads // 2, 1)
+        self._helper = ThreadPoolExecutor(1, "sb3_nature", th.set_num_threads, (self._threads_each,))
+        self._tasks: SimpleQueue[Task | None] = SimpleQueue()
+        self._unapplied: tuple[Future[None], float] | None = None  # a backward pass, and its learning rate
+
+    def _work(self) -> None:
+        while (task := self._tasks.get()) is not None:
+            task()
+
+    def _backward(self, tape: Any) -> None:
+        try:
+            for task in self.online.backward(tape):
+                self._tasks.put(task)
+        finally:
+            self._tasks.put(None)  # one for each thread
+            self._tasks.put(None)
+        self._work()
+
+    def _start_step(self) -> Future[None] | None:
+        """Help to complete the gradient in hand, if there is one, and start the optimiser on it."""
+        if self._unapplied is None:
+            return None
+        (backward, learning_rate), self._unapplied = self._unapplied, None
+        self._work()
+        backward.result()
+        return self._helper.submit(self.apply, learning_rate)
+
+    def run(self, count: int, batch_size: int, learning_rate: float) -> float:
+        total = 0.0
+        for _ in range(count):
+            step = self._start_step()
+            batch = self.sample(batch_size)
+            forward = self._helper.submit(self.online.forward, batch.observations)
+            if step and (self.recipe.double_q or not self.recipe.target_network):
+                step.result()  # these targets read the trained weights
+            targets = self.targets(batch)
+            q, tape = forward.result()
+            if step:
+                step.result()
+            total += float(self.start_backward(batch, q, targets))
+            self._unapplied = self._helper.submit(self._backward, tape), learning_rate
+        return total / count
+
+    def finish(self) -> None:
+        if step := self._start_step():
+            step.result()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with torch_threads(self._threads_each), self._helper:
+            yield
+            self.finish()

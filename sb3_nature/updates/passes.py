@@ -1,0 +1,156 @@
+"""Forward and backward passes of a Q-network, quick ones for the papers' conv stacks and autograd for the rest."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.torch_layers import NatureCNN
+from stable_baselines3.dqn.policies import QNetwork
+from torch import nn
+from torch.nn import functional as F
+
+from sb3_nature.networks import ConvExtractor
+
+Task = Callable[[], None]
+aten = th.ops.aten
+
+
+def is_conv_stack(network: QNetwork) -> bool:
+    """Return whether the extractor is plain convolutions with ReLUs and a dense layer, as `ConvStackPasses` needs."""
+    extractor: Any = network.features_extractor
+    if type(extractor).forward not in (ConvExtractor.forward, NatureCNN.forward) or type(network) is not QNetwork:
+        return False
+    convolutions = list(extractor.cnn[:-1:2])
+    return (
+        [type(layer) for layer in extractor.cnn] == [nn.Conv2d, nn.ReLU] * len(convolutions) + [nn.Flatten]
+        and all((c.padding, c.dilation, c.groups) == ((0, 0), (1, 1), 1) for c in convolutions)
+        and [type(layer) for layer in extractor.linear] in ([nn.Linear, nn.ReLU], [nn.Linear, nn.LayerNorm, nn.ReLU])
+        and all(layer.bias is not None for layer in [*convolutions, extractor.linear[0]])
+        and all(weight.requires_grad for weight in extractor.parameters())
+    )
+
+
+class Passes:
+    """Runs any Q-network through autograd. The extractor works in `dtype`; weights and the Q head stay fp32."""
+
+    def __init__(self, network: QNetwork, dtype: th.dtype) -> None:
+        self.network = network
+        self.dtype = dtype
+        self.device = network.device
+
+    def refresh(self) -> None:
+        """Take note of changed weights."""
+
+    def forward(self, obs: Any) -> tuple[th.Tensor, Any]:
+        """Return the Q-values, (batch, n_actions), and what `backward` needs of this pass."""
+        if self.dtype == th.float32:
+            return self.network(obs), None
+        with th.autocast(self.device.type, self.dtype, cache_enabled=False):
+            features = self.network.extract_features(obs, self.network.features_extractor)
+        return self.network.q_net(features.float()), None
+
+    def backward(self, tape: Any) -> Iterator[Task]:
+        """Go on from `loss.backward()`. Yield the work left, as tasks that may run in any order on any thread."""
+        return iter(())
+
+    @th.no_grad()
+    def q_values(self, obs: Any) -> th.Tensor:
+        return self.forward(obs)[0]
+
+    def greedy(self, obs: Any) -> np.ndarray:
+        """Return the best action for each of a batch of observations in NumPy."""
+        if isinstance(obs, dict):
+            tensors: Any = {key: th.as_tensor(value, device=self.device) for key, value in obs.items()}
+        else:
+            tensors = th.as_tensor(obs, device=self.device)
+        return self.q_values(tensors).cpu().numpy().argmax(axis=1)
+
+
+class ConvStackPasses(Passes):
+    """Runs a conv stack on working copies of its weights, and the layers after its dense product through autograd.
+
+    The copies are channels-last and in `dtype`, and are made once per update, not once per pass. The first layer's
+    copy includes the division by 255, so pixels enter as whole numbers, which bf16 holds exactly. The backward pass
+    is written out so that each layer's weight gradient is a task of its own.
+    """
+
+    def __init__(self, network: QNetwork, dtype: th.dtype) -> None:
+        super().__init__(network, dtype)
+        extractor: Any = network.features_extractor
+        self._layers: list[Any] = [*extractor.cnn[:-1:2], extractor.linear[0]]
+        self._strides = [layer.stride for layer in self._layers[:-1]]
+        self._head = nn.Sequential(*extractor.linear[1:], *network.q_net)
+        scaled = network.normalize_images and network.observation_space.dtype == np.uint8
+        self._input_scale = 1 / 255 if scaled else 1.0
+        self._weights = [layer.weight.detach().to(dtype, memory_format=th.channels_last) for layer in self._layers[:-1]]
+        self._weights[0] = self._weights[0].clone()
+        self._weights.append(self._layers[-1].weight.detach().to(dtype))
+        self._biases = [layer.bias.detach().to(dtype) for layer in self._layers]
+        originals = [layer.weight.detach() for layer in self._layers] + [layer.bias.detach() for layer in self._layers]
+        self._first_weight = originals[0]
+        self._copies = [
+            (copy, original)
+            for copy, original in zip((self._weights + self._biases)[1:], originals[1:], strict=True)
+            if copy.data_ptr() != original.data_ptr()
+        ]
+        self._gradients: dict[th.Tensor, th.Tensor] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        th.mul(self._first_weight, self._input_scale, out=self._weights[0])
+        for copy, original in self._copies:
+            copy.copy_(original)
+
+    def forward(self, obs: th.Tensor) -> tuple[th.Tensor, Any]:
+        inputs = [obs.to(self.dtype, memory_format=th.channels_last)]
+        for weight, bias, stride in zip(self._weights, self._biases, self._strides, strict=False):
+            inputs.append(F.conv2d(inputs[-1], weight, bias, stride).relu_())
+        flat = inputs[-1].flatten(1)
+        dense = F.linear(flat, self._weights[-1], self._biases[-1]).float().requires_grad_(th.is_grad_enabled())
+        return self._head(dense), (inputs, flat, dense)
+
+    def backward(self, tape: Any) -> Iterator[Task]:
+        inputs, flat, dense = tape
+        grad = dense.grad.to(self.dtype)
+        yield partial(self._dense_gradients, grad, flat)
+        grad = (grad @ self._weights[-1]).view(inputs[-1].shape).contiguous(memory_format=th.channels_last)
+        for index in reversed(range(len(self._strides))):
+            grad = aten.threshold_backward(grad, inputs[index + 1], 0)
+            yield partial(self._conv_gradients, index, grad, inputs[index])
+            if index:
+                grad = self._conv_backward(index, grad, inputs[index], of_input=True)[0]
+
+    def _conv_backward(self, index: int, grad: th.Tensor, inputs: th.Tensor, of_input: bool) -> tuple[th.Tensor, ...]:
+        weight, wanted = self._weights[index], (of_input, not of_input, not of_input)
+        return aten.convolution_backward(
+            grad, inputs, weight, [len(weight)], self._strides[index], (0, 0), (1, 1), False, (0, 0), 1, wanted
+        )
+
+    def _gradient_of(self, weight: th.Tensor) -> th.Tensor:
+        """Return `weight.grad`, in the same memory each time: fresh megabytes would cost their page faults."""
+        if weight not in self._gradients:
+            self._gradients[weight] = th.empty_like(weight)
+        weight.grad = self._gradients[weight]
+        return weight.grad
+
+    def _conv_gradients(self, index: int, grad: th.Tensor, inputs: th.Tensor) -> None:
+        _, of_weight, of_bias = self._conv_backward(index, grad, inputs, of_input=False)
+        self._gradient_of(self._layers[index].bias).copy_(of_bias)
+        result = self._gradient_of(self._layers[index].weight).copy_(of_weight)
+        if index == 0:
+            result.mul_(self._input_scale)
+
+    def _dense_gradients(self, grad: th.Tensor, inputs: th.Tensor) -> None:
+        layer = self._layers[-1]
+        th.sum(grad, dim=0, dtype=th.float32, out=self._gradient_of(layer.bias))
+        if self.dtype == th.float32:
+            th.mm(grad.T, inputs, out=self._gradient_of(layer.weight))
+        else:
+            self._gradient_of(layer.weight).copy_(grad.T @ inputs)
+
+
+def make_passes(network: QNetwork, precision: str = "fp32") -> Passes:
+    kind = ConvStackPasses if is_conv_stack(network) else Passes
+    return kind(network, th.bfloat16 if precision == "bf16" else th.float32)

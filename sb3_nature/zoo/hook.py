@@ -1,0 +1,94 @@
+"""The four places where the zoo is changed. Each passes on to the zoo's own code whatever is not ours."""
+
+import argparse
+import importlib
+import inspect
+from types import ModuleType
+from typing import Any
+
+import rl_zoo3.utils
+import yaml
+from stable_baselines3 import DQN
+
+from sb3_nature.dqn import EVALUATION_EPSILON, NatureDQN
+from sb3_nature.env_access import play_real_games
+from sb3_nature.errors import one_line_errors
+from sb3_nature.model_zips import is_ours
+
+
+class ZooDQN(DQN):
+    """Stands at `ALGOS["dqn"]` and makes or loads a stock `DQN`, unless the config or the zip is ours."""
+
+    def __new__(cls, *args: Any, algorithm: type[DQN] = DQN, **kwargs: Any) -> Any:
+        return algorithm(*args, **kwargs)
+
+    @classmethod
+    def load(cls, path: Any, *args: Any, algorithm: type[DQN] | None = None, **kwargs: Any) -> Any:  # type: ignore[override]
+        if algorithm is not None:
+            return algorithm.load(path, *args, **kwargs)
+        with one_line_errors():
+            if not is_ours(path):
+                return DQN.load(path, *args, **kwargs)
+            # `enjoy` or `record_video`. Left alone, a model plays at the epsilon of the step at which it was saved.
+            return NatureDQN.load(path, *args, **{"exploration_rate": EVALUATION_EPSILON, **kwargs})
+
+
+def _redirect_manager(stock: Any) -> None:
+    """Make `ExperimentManager(...)` give our subclass for our runs. `train` may already hold the stock name."""
+
+    def choose(cls: type, *args: Any, **kwargs: Any) -> Any:
+        if cls is stock and (args or kwargs):
+            given = inspect.signature(stock.__init__).bind(None, *args, **kwargs).arguments
+            if given["algo"] == "dqn":
+                from sb3_nature.zoo.manager import NatureManager
+
+                cls = NatureManager if NatureManager.claims(given) else stock
+        return object.__new__(cls)
+
+    stock.__new__ = staticmethod(choose)
+
+
+class _StillLoading(ModuleType):
+    """`exp_manager` imports this hook before it defines its class. So the class is redirected when first asked for."""
+
+    @property
+    def ExperimentManager(self) -> type:
+        self.__class__ = ModuleType  # type: ignore[assignment]
+        _redirect_manager(self.ExperimentManager)
+        return self.ExperimentManager
+
+
+def _read_params_as_yaml_too() -> None:
+    """Let `-params` take `precision:fp32` or `dueling:true`. The zoo reads values as Python, and dies on these."""
+    store = rl_zoo3.utils.StoreDict.__call__
+
+    def store_leniently(
+        self: Any, parser: argparse.ArgumentParser, namespace: Any, values: Any, option: Any = None
+    ) -> None:
+        found = {}
+        for item in values:
+            try:
+                store(self, parser, namespace, [item], option)
+                found.update(getattr(namespace, self.dest))
+            except (NameError, SyntaxError):
+                key, _, text = item.partition(":")
+                try:
+                    found[key] = yaml.safe_load(text)
+                except yaml.YAMLError:
+                    parser.error(f"`{item}` is neither Python nor YAML. Write it as key:value.")
+        setattr(namespace, self.dest, found)
+
+    rl_zoo3.utils.StoreDict.__call__ = store_leniently  # type: ignore[assignment, method-assign]
+
+
+def install() -> None:
+    rl_zoo3.utils.ALGOS["dqn"] = ZooDQN
+    _read_params_as_yaml_too()
+    # Only `create_test_env` uses this name there, for `enjoy` and `record_video`.
+    make_vec_env = rl_zoo3.utils.make_vec_env
+    rl_zoo3.utils.make_vec_env = lambda *args, **kwargs: play_real_games(make_vec_env(*args, **kwargs))
+    module = importlib.import_module("rl_zoo3.exp_manager")
+    if "ExperimentManager" in vars(module):
+        _redirect_manager(module.ExperimentManager)
+    else:
+        module.__class__ = _StillLoading
