@@ -1,6 +1,7 @@
 """Plays whole games with a fixed network: side by side, on several cores, and the same for the same seed."""
 
 import copy
+import itertools
 import multiprocessing
 import signal
 import sys
@@ -21,6 +22,7 @@ from sb3_nature.machine import usable_cores
 from sb3_nature.scoring import Game, Scorekeeper
 from sb3_nature.updates.eager import torch_threads
 from sb3_nature.updates.passes import make_passes
+from sb3_nature.vec_envs import join
 
 #: The paper's limit on an evaluation game: 5 minutes
 FRAME_CAP = 18_000
@@ -31,10 +33,21 @@ Group = list[list[int]]
 Result = tuple[int, Game] | None
 
 
-def _join(observations: list[Any]) -> Any:
-    if isinstance(observations[0], dict):
-        return {key: np.concatenate([each[key] for each in observations]) for key in observations[0]}
-    return np.concatenate(observations)
+class _Lane:
+    """One env playing its games in turn, each to its end."""
+
+    def __init__(self, env: VecEnv, games: list[int], seed: list[int]) -> None:
+        self.env, self.games = env, list(games)
+        self.rng = np.random.default_rng([*seed, games[0]])
+        self._keeper = Scorekeeper(env)
+        if env.has_attr("was_real_done"):  # or SB3's life-loss wrapper would go on with the old game
+            env.env_method("set_wrapper_attr", "was_real_done", True)
+        env.seed(int(self.rng.integers(2**31)))
+        self.obs = env.reset()
+
+    def step(self, action: np.ndarray) -> list[Result]:
+        self.obs, *outcome = self.env.step(action)
+        return [(self.games.pop(0), game) for game in self._keeper.step(*outcome)]
 
 
 class _Tournament(IterableDataset):
@@ -50,26 +63,17 @@ class _Tournament(IterableDataset):
 
     def _play(self, group: Group) -> Iterator[Result]:
         passes = make_passes(self.network)
-        rngs = [np.random.default_rng([*self.seed, games[0]]) for games in group]
-        left = {lane: list(games) for lane, games in enumerate(group)}
-        keepers, obs = {}, {}
-        for lane, env in zip(left, self.envs, strict=False):
-            if env.has_attr("was_real_done"):  # or SB3's life-loss wrapper would go on with the old game
-                env.env_method("set_wrapper_attr", "was_real_done", True)
-            env.seed(int(rngs[lane].integers(2**31)))
-            keepers[lane], obs[lane] = Scorekeeper(env), env.reset()
-        while left:
-            for _ in range(_HEARTBEAT_STEPS):
-                actions = passes.greedy(_join([obs[lane] for lane in left])) if left else ()
-                for lane, action in zip(list(left), actions, strict=True):
-                    if rngs[lane].random() < self.epsilon:
-                        action = rngs[lane].integers(self.network.action_space.n)
-                    obs[lane], *outcome = self.envs[lane].step(np.array([action]))
-                    for game in keepers[lane].step(*outcome):
-                        yield left[lane].pop(0), game
-                        if not left[lane]:
-                            del left[lane]
-            yield None
+        lanes = [_Lane(env, games, self.seed) for env, games in zip(self.envs, group, strict=False)]
+        for step in itertools.count(1):
+            actions = passes.greedy(join([lane.obs for lane in lanes]))[:, None]
+            for lane, action in zip(lanes, actions, strict=True):
+                if self.epsilon and lane.rng.random() < self.epsilon:
+                    action[0] = lane.rng.integers(self.network.action_space.n)
+                yield from lane.step(action)
+            if not (lanes := [lane for lane in lanes if lane.games]):
+                return
+            if step % _HEARTBEAT_STEPS == 0:
+                yield None
 
 
 def _ignore_sigterm(worker: int) -> None:

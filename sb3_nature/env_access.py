@@ -5,7 +5,7 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_nature.parallel_envs import ParallelVecEnv
+from sb3_nature.vec_envs import ParallelVecEnv
 
 
 def map_envs(env: VecEnv, function: Callable[..., Any], *per_env: Sequence[Any]) -> list[Any]:

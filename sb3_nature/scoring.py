@@ -21,21 +21,22 @@ class Scorekeeper:
         # Our wrappers come first: a Monitor outside them would count each life as a game.
         self._ours = env.has_attr("play_real_games")
         self._monitored = is_vecenv_wrapped(env, VecMonitor) or env.env_is_wrapped(Monitor)[0]
-        self.steps = np.zeros(env.num_envs, np.int64)
-        self.rewards = np.zeros(env.num_envs)
+        self.steps = [0] * env.num_envs
+        self.rewards = [0.0] * env.num_envs
 
     def step(self, rewards: np.ndarray, dones: np.ndarray, infos: Sequence[dict[str, Any]]) -> list[Game]:
-        self.steps += 1
-        self.rewards += rewards
         games = []
-        for env in dones.nonzero()[0]:
-            info = infos[env]
-            if self._ours:
-                score = info.get("game_score")
-            else:
-                score = info.get("episode", {}).get("r") if self._monitored else self.rewards[env]
-            if score is not None:
-                steps = int(self.steps[env])
-                games.append(Game(float(score), steps, int(info.get("episode_frame_number", steps))))
-                self.steps[env] = self.rewards[env] = 0
+        for env, (reward, done) in enumerate(zip(rewards.tolist(), dones.tolist(), strict=True)):
+            self.steps[env] += 1
+            self.rewards[env] += reward
+            if done and (score := self._score(env, infos[env])) is not None:
+                steps = self.steps[env]
+                games.append(Game(float(score), steps, int(infos[env].get("episode_frame_number", steps))))
+                self.steps[env], self.rewards[env] = 0, 0.0
         return games
+
+    def _score(self, env: int, info: dict[str, Any]) -> float | None:
+        """Return the game's score, or None if only a life has ended."""
+        if self._ours:
+            return info.get("game_score")
+        return info.get("episode", {}).get("r") if self._monitored else self.rewards[env]

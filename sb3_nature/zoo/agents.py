@@ -15,6 +15,7 @@ from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import UserError
 from sb3_nature.model_zips import is_ours
 from sb3_nature.runs import Run
+from sb3_nature.vec_envs import SerialVecEnv
 from sb3_nature.zoo.config import is_atari
 
 
@@ -38,7 +39,7 @@ def load_agent(run: Run, best: bool = False) -> Agent:
         }
         with contextlib.redirect_stdout(io.StringIO()):
             return create_test_env(
-                run.env_id, 1, stats_path, should_render=False, hyperparams=hyperparams, env_kwargs=kwargs
+                run.env_id, 1, stats_path, should_render=False, hyperparams=hyperparams, vec_env_cls=SerialVecEnv, env_kwargs=kwargs
             )
 
     return Agent(model, make_env, atari)

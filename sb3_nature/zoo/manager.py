@@ -26,7 +26,7 @@ from sb3_nature.env_access import play_real_games
 from sb3_nature.errors import CheckpointError, ReplayTooLarge, RunStopped, UserError, one_line_errors
 from sb3_nature.files import naming_failures, replacing
 from sb3_nature.model_zips import plain_attributes
-from sb3_nature.parallel_envs import ParallelVecEnv
+from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 from sb3_nature.runs import Run, command_line
 from sb3_nature.zoo import config
 
@@ -110,8 +110,8 @@ class NatureManager(ExperimentManager):
             hyperparams, *rest = super()._preprocess_hyperparams(hyperparams)
         # Beside a GPU the cores are free to emulate. On a CPU they are better spent on the update.
         spread = self._is_atari and self.n_envs > 1 and get_device(self.device).type == "cuda"
-        if self.vec_env_class is SubprocVecEnv or (spread and self.vec_env_class is DummyVecEnv):
-            self.vec_env_class = ParallelVecEnv  # type: ignore[assignment]
+        quicker: dict[Any, Any] = {SubprocVecEnv: ParallelVecEnv, DummyVecEnv: ParallelVecEnv if spread else SerialVecEnv}
+        self.vec_env_class = quicker.get(self.vec_env_class, self.vec_env_class)
         return {**hyperparams, "algorithm": NatureDQN}, *rest
 
     def _use_folder(self, folder: Path, wait_seconds: float = 0) -> None:
@@ -155,7 +155,7 @@ class NatureManager(ExperimentManager):
             return super().create_envs(n_envs, eval_env, no_log)
         cap = {"max_num_frames_per_episode": FRAME_CAP} if self._is_atari else {}
         kwargs = {**cap, **self.eval_env_kwargs, **env_kwargs}
-        with self._with(verbose=0, vec_env_class=DummyVecEnv, eval_env_kwargs=kwargs):
+        with self._with(verbose=0, vec_env_class=SerialVecEnv, eval_env_kwargs=kwargs):
             return play_real_games(super().create_envs(n_envs, eval_env, no_log))
 
     def create_callbacks(self) -> None:

@@ -1,4 +1,4 @@
-"""A vector env that spreads any number of envs over the machine's cores."""
+"""Quicker vector envs: one in this process, and one spread over the machine's cores."""
 
 import multiprocessing.util
 import signal
@@ -18,6 +18,24 @@ from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper, Ve
 from sb3_nature.machine import usable_cores
 
 
+class SerialVecEnv(DummyVecEnv):
+    """`DummyVecEnv` without its deep copies, which cost as much as a CartPole step five times over."""
+
+    def step_wait(self) -> VecEnvStepReturn:
+        if self.keys != [None]:
+            return super().step_wait()
+        observations, infos = np.empty_like(self.buf_obs[None]), []  # type: ignore[index]
+        rewards, dones = np.empty_like(self.buf_rews), np.empty_like(self.buf_dones)
+        for index, env in enumerate(self.envs):
+            observations[index], rewards[index], terminated, truncated, info = env.step(self.actions[index])
+            infos.append({**info, "TimeLimit.truncated": truncated and not terminated})
+            dones[index] = terminated or truncated
+            if dones[index]:
+                infos[index]["terminal_observation"] = observations[index].copy()
+                observations[index], self.reset_infos[index] = env.reset()
+        return observations, rewards, dones, infos
+
+
 def _serve(pipe: Connection, parent_end: Connection, env_fns: CloudpickleWrapper) -> None:
     """Answer each `(function, args)` with `function(envs, *args)` until the parent closes the pipe or dies."""
     parent_end.close()
@@ -28,7 +46,7 @@ def _serve(pipe: Connection, parent_end: Connection, env_fns: CloudpickleWrapper
     with suppress(EOFError, ConnectionError):
         while (request := pipe.recv()) is not None:
             try:
-                envs = envs or DummyVecEnv(env_fns.var)
+                envs = envs or SerialVecEnv(env_fns.var)
                 answer = request[0](envs, *request[1])
             except Exception as error:
                 answer = error
@@ -48,7 +66,7 @@ def _on_envs(envs: DummyVecEnv, function: Callable[..., Any], arguments: Sequenc
     return [function(env, *args) for env, args in zip(envs.envs, arguments, strict=True)]
 
 
-def _join(parts: Sequence[Any]) -> Any:
+def join(parts: Sequence[Any]) -> Any:
     if isinstance(parts[0], dict):
         return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     return np.concatenate(parts)
@@ -124,14 +142,14 @@ class ParallelVecEnv(VecEnv):
         self.reset_infos = [info for part in infos for info in part]
         self._reset_seeds()
         self._reset_options()
-        return _join(observations)
+        return join(observations)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._send(_step, actions.tolist())
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, dones, infos = zip(*self._receive(), strict=True)
-        return _join(observations), _join(rewards), _join(dones), [info for part in infos for info in part]
+        return join(observations), join(rewards), join(dones), [info for part in infos for info in part]
 
     def close(self) -> None:
         if self._finalize.still_active():

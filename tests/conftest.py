@@ -1,0 +1,68 @@
+import os
+import subprocess
+import sys
+
+import ale_py  # noqa: F401  (registers the games)
+import pytest
+import torch as th
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack
+
+from sb3_nature.wrappers import NatureAtari
+
+os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
+# The tests run side by side, and spinning OpenMP threads would starve each other.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+os.environ["OMP_NUM_THREADS"] = "2"
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    th.set_num_threads(1)
+
+
+@pytest.fixture
+def two_threads(monkeypatch):
+    """Makes `NatureDQN` overlap its updates with play, also on a machine with one core."""
+    monkeypatch.setattr("sb3_nature.updates.usable_cores", lambda: 2)
+    monkeypatch.setattr("sb3_nature.arena.usable_cores", lambda: 2)
+    th.set_num_threads(2)
+
+
+def atari(env_id="BreakoutNoFrameskip-v4", n_envs=1, seed=0, wrapper=None, **options):
+    env = make_vec_env(env_id, n_envs, seed, wrapper_class=NatureAtari, wrapper_kwargs=wrapper, **options)
+    return VecFrameStack(env, 4)
+
+
+def weights(model):
+    return th.cat([tensor.flatten().cpu() for tensor in model.policy.state_dict().values()])
+
+
+def python(*words, cwd, check=True, **variables):
+    result = subprocess.run(
+        [sys.executable, *map(str, words)], cwd=cwd, capture_output=True, text=True, env={**os.environ, **variables}
+    )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def in_process(module, *words):
+    """Runs one of the zoo's commands without the 3 seconds that a new process takes to import it."""
+    import rl_zoo3.enjoy
+    import rl_zoo3.train
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", [module, "--algo", "dqn", *map(str, words)])
+        getattr(getattr(rl_zoo3, module), module)()
+
+
+def train(env_id, folder, *words, params=()):
+    """Trains with the zoo's command, and returns the run folder."""
+    before = set(folder.glob("dqn/*"))
+    defaults = ["--seed", 0, "--eval-freq", -1, "--device", "cpu"]
+    in_process("train", "--env", env_id, "-f", folder, *defaults, *words, *(["-params", *params] if params else []))
+    return next(iter(set(folder.glob("dqn/*_*[0-9]")) - before), None)
+
+
+#: Makes an Atari run learn within a few hundred steps, cheaply
+QUICK = ["learning_starts:200", "batch_size:4", "buffer_size:400", "target_update_interval:96", "exploration_steps:100"]
