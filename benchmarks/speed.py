@@ -54,20 +54,32 @@ CPU = {
 }
 GPU = {
     "gpu": Case(device="cuda", params=LATE, steps=15_000, stock_steps=4000),
-    **{f"gpu-{n}-envs": Case(device="cuda", params={**LATE, "n_envs": n}, steps=50_000, stock_steps=6000) for n in (16, 32, 64)},
+    **{
+        f"gpu-{n}-envs": Case(device="cuda", params={**LATE, "n_envs": n}, steps=50_000, stock_steps=6000)
+        for n in (16, 32, 64)
+    },
 }
 GROUPS = {"cpu": CPU, "cuda": GPU}
 
 
 def our_block(case):
     file = config_files.PRESETS[case.preset] if case.preset else config_files.default_file(case.game, atari=True)
-    block = config_files.block_for(config_files.read_config(str(file)), f"{case.game}NoFrameskip-v4", atari=True)
+    block = config_files.block_for(file, f"{case.game}NoFrameskip-v4", atari=True)
     return config.clean({**block, "learning_starts": WARM_UP, **case.params})
 
 
 def stock_block(ours):
     """Return the nearest settings that stock SB3 takes. Where it has no equal, it gets the cheaper choice."""
-    same = ("frame_stack", "n_timesteps", "n_envs", "learning_starts", "batch_size", "gamma", "learning_rate", "n_steps")
+    same = (
+        "frame_stack",
+        "n_timesteps",
+        "n_envs",
+        "learning_starts",
+        "batch_size",
+        "gamma",
+        "learning_rate",
+        "n_steps",
+    )
     block = {key: ours[key] for key in (*same, "max_grad_norm", "exploration_final_eps") if key in ours}
     (rules,) = ours["env_wrapper"][0].values()
     wrapper = {key: rules[key] for key in ("noop_max", "terminal_on_life_loss") if key in rules}
@@ -81,7 +93,9 @@ def stock_block(ours):
         }.get(ours.get("optimizer"), "optimizer_class=th.optim.Adam")
     )
     if not ours["policy"].endswith("NaturePolicy"):  # stock has no 2013 network, so it borrows the plain torch module
-        policy.append("net_arch=[], features_extractor_class=importlib.import_module('sb3_nature.networks').Nips2013Extractor")
+        policy.append(
+            "net_arch=[], features_extractor_class=importlib.import_module('sb3_nature.networks').Nips2013Extractor"
+        )
     n_envs = ours.get("n_envs", 1)
     return {
         **block,
@@ -129,7 +143,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     header("Case", "Stock steps/s", "Ours", "Ratio", "Warm-up ratio", "Seconds to first step: stock, ours")
-    for name in [each for name in args.cases for each in GROUPS.get(name, [name])]:
+    for name in [each for word in args.cases for each in GROUPS.get(word, [word])]:
         case = (CPU | GPU)[name]
         pairs = [(measure(case, stock=True), measure(case, stock=False)) for _ in range(args.repeats)]
         row(

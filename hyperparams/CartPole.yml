@@ -16,5 +16,5 @@ CartPole-v1:
   loss: mse
   learning_rate: 1.0e-3
   # DQN on CartPole often collapses late, so the run ends at the first network that passes, or keeps the best one.
-  target_score: 497  # mean of 100 greedy games
+  target_score: 490  # mean of 100 greedy games
   target_check_freq: 500

@@ -46,8 +46,8 @@ class _Lane:
         self.obs = env.reset()
 
     def step(self, action: np.ndarray) -> list[Result]:
-        self.obs, *outcome = self.env.step(action)
-        return [(self.games.pop(0), game) for game in self._keeper.step(*outcome)]
+        self.obs, rewards, dones, infos = self.env.step(action)
+        return [(self.games.pop(0), game) for game in self._keeper.step(rewards, dones, infos)]
 
 
 class _Tournament(IterableDataset):

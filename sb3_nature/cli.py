@@ -74,9 +74,9 @@ def _resume(args: argparse.Namespace) -> None:
 
 
 def _sweep(args: argparse.Namespace) -> None:
-    from sb3_nature.sweep import sweep_command
+    from sb3_nature.sweep.command import sweep
 
-    sweep_command(args)
+    sweep(args)
 
 
 def _report(args: argparse.Namespace) -> None:

@@ -30,7 +30,7 @@ def read_config(source: str) -> dict[str, Any]:
             else importlib.import_module(source).hyperparams
         )
     try:
-        blocks = yaml.safe_load(Path(source).read_bytes())  # from bytes, YAML itself deals with a BOM
+        blocks = yaml.load(Path(source).read_bytes(), yaml.CSafeLoader)  # from bytes, YAML itself deals with a BOM
     except yaml.YAMLError as error:
         raise UserError(f"{source} is not valid YAML: {error}") from error
     if not isinstance(blocks, dict):
@@ -38,6 +38,14 @@ def read_config(source: str) -> dict[str, Any]:
     return blocks
 
 
-def block_for(blocks: dict[str, Any], env_id: str, atari: bool) -> Any:
-    """Return the block that the zoo would choose, or None."""
-    return blocks[env_id] if env_id in blocks else blocks.get("atari" if atari else "default")
+def find_block(blocks: dict[str, Any], env_id: str, atari: bool) -> dict[str, Any] | None:
+    """Return the block that the zoo would choose."""
+    block = blocks[env_id] if env_id in blocks else blocks.get("atari" if atari else "default")
+    return block if isinstance(block, dict) else None
+
+
+def block_for(source: Path | str, env_id: str, atari: bool) -> dict[str, Any]:
+    blocks = read_config(str(source))
+    if (block := find_block(blocks, env_id, atari)) is None:
+        raise UserError(f"{source} has no settings for {env_id}. It has: {', '.join(map(str, list(blocks)[:4]))}.")
+    return block

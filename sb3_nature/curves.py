@@ -36,7 +36,7 @@ def read_log(path: Path, columns: Sequence[str], skip: int = 0) -> pd.DataFrame:
     data = path.read_bytes()
     try:
         whole_rows = io.BytesIO(data[: data.rfind(b"\n") + 1])
-        return pd.read_csv(whole_rows, usecols=list(columns), dtype=float, skiprows=skip, float_precision="round_trip")
+        return pd.read_csv(whole_rows, usecols=list(columns), dtype=float, skiprows=skip)
     except ValueError as error:
         raise UserError(f"{path} is not a log with the columns {', '.join(columns)}: {error}") from error
 

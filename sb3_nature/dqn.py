@@ -398,8 +398,8 @@ class NatureDQN(DQN):
 
     def _diverged(self, subject: str) -> Diverged:
         return Diverged(
-            f"The {subject} not finite at step {self.num_timesteps:,}. Likely causes: a learning_rate that is too high, "
-            "no target network, or rewards or observations that are huge or NaN."
+            f"The {subject} not finite at step {self.num_timesteps:,}. Likely causes: a learning_rate "
+            "that is too high, no target network, or rewards or observations that are huge or NaN."
         )
 
     def check_finite(self) -> None:

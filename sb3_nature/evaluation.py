@@ -36,6 +36,7 @@ def evaluate(
         "env": run.env_id,
         "model": run.model(best).name,
         "steps": agent.model.num_timesteps,
+        "run_steps": run.status().get("steps"),
         "seed": seed,
         "epsilon": epsilon,
         "mean": fmean(scores),

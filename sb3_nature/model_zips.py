@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sb3_nature.errors import UserError
+from sb3_nature.runs import game_name
 
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 def game_of(env: "VecEnv") -> str | None:
     """Return the name that all ids of the env's game share, such as `Seaquest`, if it was made from an id."""
     spec = env.get_attr("spec", 0)[0] if env.has_attr("spec") else None
-    return spec and spec.name.removesuffix("NoFrameskip")
+    return spec and game_name(spec.id)
 
 
 def plain_attributes(path: Path | str) -> dict[str, Any]:

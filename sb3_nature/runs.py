@@ -20,16 +20,21 @@ from sb3_nature.files import write_text
 STATUS_FORMAT = 1
 
 
-class _ArgsLoader(yaml.SafeLoader):
+class _ArgsLoader(yaml.CSafeLoader):
     """Reads the zoo's `args.yml`, which has Python tags, without running anything in it."""
 
 
-def _untagged(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> Any:
-    items = loader.construct_sequence(node, deep=True) if isinstance(node, yaml.SequenceNode) else tag
+def _untagged(loader: Any, tag: str, node: yaml.Node) -> Any:
+    items: Any = loader.construct_sequence(node, deep=True) if isinstance(node, yaml.SequenceNode) else tag
     return dict(items[0]) if tag.endswith("OrderedDict") else items
 
 
 _ArgsLoader.add_multi_constructor("tag:yaml.org,2002:python/", _untagged)
+
+
+def game_name(env_id: str) -> str:
+    """Return the name that all ids of a game share, such as `Seaquest`."""
+    return env_id.split("/")[-1].rsplit("-v", 1)[0].removesuffix("NoFrameskip")
 
 
 def command_line(*words: object) -> str:
@@ -98,8 +103,7 @@ class Run:
 
     @property
     def game(self) -> str:
-        """The name that all ids of the game share, such as `Seaquest`."""
-        return self.env_id.split("/")[-1].rsplit("-v", 1)[0].removesuffix("NoFrameskip")
+        return game_name(self.env_id)
 
     def model(self, best: bool = False) -> Path:
         path = self.folder / layout.BEST_MODEL if best else self.model_zip
@@ -112,6 +116,27 @@ class Run:
     def status(self) -> dict[str, Any]:
         """Return `run.json`, which stock runs do not have."""
         return read_json(self.folder / layout.STATUS)
+
+    def state(self) -> str:
+        """Return `not started`, `unfinished` (still going, or killed), `stopped`, `failed` or `finished`."""
+        if state := self.status().get("state"):
+            return "unfinished" if state == "running" else state
+        return "finished" if self.model_zip.exists() else "unfinished" if self.params_folder.exists() else "not started"
+
+    def evaluation(self) -> dict[str, Any]:
+        """Return `evaluation.json`, or nothing if the run has trained on since."""
+        result = read_json(self.folder / layout.EVALUATION)
+        steps = self.status().get("steps")
+        return {} if steps and result.get("run_steps", steps) != steps else result
+
+    def last_logged_step(self) -> int:
+        """Return the step at which the newest game ended, reading only the end of the log."""
+        if not (path := self.folder / layout.ROLLING).exists():
+            return 0
+        with path.open("rb") as log:
+            log.seek(max(path.stat().st_size - 400, 0))
+            rows = log.read().split(b"\n")[1:-1]
+        return int(rows[-1].split(b",")[1]) if rows else 0
 
     def set_status(self, **changes: Any) -> None:
         status = {**self.status(), "format": STATUS_FORMAT, **changes}

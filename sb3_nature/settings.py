@@ -48,7 +48,7 @@ def whole(low: int, high: float = math.inf) -> Rule:
         read: Any = as_number(value)
         if isinstance(read, bool) or not isinstance(read, Real) or read % 1 != 0 or not low <= float(read) <= high:
             raise refuse(name, value, expected)
-        return math.floor(read)
+        return int(read)  # type: ignore[call-overload]
 
     return rule
 

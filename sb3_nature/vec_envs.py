@@ -132,7 +132,7 @@ class ParallelVecEnv(VecEnv):
         held = [[index for index in wanted if share.start <= index < share.stop] for share in self._shares]
         for pipe, share, own in zip(self._pipes, self._shares, held, strict=True):
             pipe.send((methodcaller(method, *args, indices=[index - share.start for index in own], **kwargs), ()))
-        found = {}
+        found: dict[int, Any] = {}
         for own, answer in zip(held, self._receive(), strict=True):
             found.update(zip(own, answer or (), strict=False))
         return [found.get(index) for index in wanted]

@@ -50,14 +50,14 @@ class _Recording:
             action = int(rng.integers(len(q)) if rng.random() < self.agent.epsilon else q.argmax())
             screen = enlarged(np.asarray(env.render()))
             yield self._panel.beside(screen, obs, q, action) if self._panel else screen
-            obs, *outcome = env.step(np.array([action]))
-            self.game = next(iter(keeper.step(*outcome)), None)  # type: ignore[arg-type]
+            obs, rewards, dones, infos = env.step(np.array([action]))
+            self.game = next(iter(keeper.step(rewards, dones, infos)), None)
 
 
 def _steps_per_second(agent: Agent, env: VecEnv) -> float:
     """ALE's declared 30 frames a second is not its speed, and under stock wrappers a step can be 4 to 16 frames."""
     if not agent.atari:
-        return env.metadata.get("render_fps", 30)
+        return float(env.metadata.get("render_fps", 30))  # type: ignore[arg-type]
     if env.has_attr("game_record"):
         return FRAMES_PER_SECOND / env.get_attr("frame_skip")[0]
     repeats = env.get_attr("_skip")[0] if env.has_attr("_skip") else 1

@@ -95,7 +95,8 @@ def test_an_update_does_not_wait_for_the_card():
 
 @pytest.mark.parametrize(
     ("env_id", "preset"),
-    [("PongNoFrameskip-v4", name) for name in ("paper", "paper2013", "tutorial", "fast")] + [("CartPole-v1", "tutorial")],
+    [("PongNoFrameskip-v4", name) for name in ("paper", "paper2013", "tutorial", "fast")]
+    + [("CartPole-v1", "tutorial")],
 )
 def test_each_preset_goes_from_gpu_to_cpu_and_back(env_id, preset, tmp_path):
     run = train(env_id, tmp_path, "-conf", preset, "-n", 400, "--device", "cuda", "--eval-freq", -1, params=QUICK)

@@ -113,8 +113,9 @@ class ColumnReplayBuffer(ReplayBuffer):
         fits = self.size() * self.n_envs + int(_MEMORY_SHARE * free_memory() / per_step)
         if (needed := min(steps, self.capacity)) > fits:
             raise ReplayTooLarge(
-                f"`buffer_size: {self.capacity}` needs {needed * per_step / 1e9:,.1f} GB ({per_step:,.0f} bytes a step), "
-                f"but {fits * per_step / 1e9:.1f} GB are free for it. Set buffer_size to at most {fits // 1000 * 1000}."
+                f"`buffer_size: {self.capacity}` needs {needed * per_step / 1e9:,.1f} GB "
+                f"({per_step:,.0f} bytes a step), but {fits * per_step / 1e9:.1f} GB are free for it. "
+                f"Set buffer_size to at most {fits // 1000 * 1000}."
             )
 
     def add(

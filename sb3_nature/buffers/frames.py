@@ -41,7 +41,8 @@ class FrameReplayBuffer(ColumnReplayBuffer):
             isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(shape) == 3 and 1 < shape[0] <= min(shape)
         ):
             raise UserError(
-                f"FrameReplayBuffer keeps stacks of uint8 frames, (frames, height, width), but observations are {space}. {_FIX}"
+                f"FrameReplayBuffer keeps stacks of uint8 frames, (frames, height, width), "
+                f"but observations are {space}. {_FIX}"
             )
         self._forget_frames()
         return {"frame_ids": np.dtype((np.int64, (shape[0] + 1,)))}

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch as th
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 from sb3_nature.buffers.base import ColumnReplayBuffer, Columns, PrioritizedSamples
 from sb3_nature.buffers.frames import FrameReplayBuffer
@@ -78,7 +79,7 @@ class DeviceReplay:
         obs, next_obs = self._frames.index_select(0, ids.flatten()).unflatten(0, ids.shape).chunk(2)
         return obs, next_obs
 
-    def transitions(self, slots: th.Tensor) -> Any:
+    def transitions(self, slots: th.Tensor) -> ReplayBufferSamples:
         load = self._load_stacks if isinstance(self.buffer, FrameReplayBuffer) else self.buffer._load_observations
         return self.buffer.assemble(self._columns, slots, self._cursor[1], load)
 

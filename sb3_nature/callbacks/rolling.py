@@ -74,7 +74,7 @@ class RollingStatsCallback(BaseCallback):
         if self.num_timesteps == 0 or not hasattr(self, "_keeper"):
             self._keeper = Scorekeeper(self.training_env)
         if self.folder:
-            self._open_log(self.folder / layout.ROLLING, state and state["csv"])
+            self._open_log(self.folder / layout.ROLLING, state["csv"] if state else None)
         if state:
             self._keeper.steps, self._keeper.rewards = state["open_games"]
             self._loss_sum, self._loss_count = state["loss"]

@@ -12,13 +12,14 @@ from stable_baselines3.common.type_aliases import GymEnv
 from sb3_nature import settings
 from sb3_nature.callbacks.periodic import PlayingCallback
 
+_STAGES = (3, 20)  # games after which a test that is behind gives up
 _STATISTICS: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "min": min}
 
 
 class TargetScoreCallback(PlayingCallback):
     """Ends training once the network reaches a score. If it never does, the model ends with the best one tested.
 
-    A test plays a few games, and only if those reach the score, the rest.
+    A test plays a few games first, and goes on only while they reach the score.
 
     :param make_env: makes one env as the agent sees it
     :param check_freq: agent steps between tests
@@ -55,9 +56,8 @@ class TargetScoreCallback(PlayingCallback):
 
     def _on_period(self) -> bool:
         scores: list[float] = []
-        first = min(4, self.n_games)
-        for stream, count in enumerate(filter(None, (first, self.n_games - first)), start=1):
-            if (games := self._play(count, self.epsilon, stream)) is None:
+        for total in sorted({min(stage, self.n_games) for stage in (*_STAGES, self.n_games)}):
+            if (games := self._play(total - len(scores), self.epsilon, stream=total)) is None:
                 return False
             scores += [game.score for game in games]
             if _STATISTICS[self.statistic](scores) < self.target_score:

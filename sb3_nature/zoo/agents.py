@@ -39,7 +39,13 @@ def load_agent(run: Run, best: bool = False) -> Agent:
         }
         with contextlib.redirect_stdout(io.StringIO()):
             return create_test_env(
-                run.env_id, 1, stats_path, should_render=False, hyperparams=hyperparams, vec_env_cls=SerialVecEnv, env_kwargs=kwargs
+                run.env_id,
+                1,
+                stats_path,
+                should_render=False,
+                hyperparams=hyperparams,
+                vec_env_cls=SerialVecEnv,
+                env_kwargs=kwargs,
             )
 
     return Agent(model, make_env, atari)

@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import rl_zoo3
 from stable_baselines3 import DQN
 
 from sb3_nature import config_files, settings
 from sb3_nature.errors import UserError
 from sb3_nature.model_zips import is_ours
+from sb3_nature.runs import game_name
 from sb3_nature.settings import ALGORITHM_RULES, anything, number, optional, whole
+
+ZOO_FILE = Path(rl_zoo3.__file__).with_name("hyperparams") / "dqn.yml"
 
 
 def _numbers(value: Any) -> Any:
@@ -134,10 +138,11 @@ def _names_our_parts(source: str, env_id: str, params: dict[str, Any]) -> bool:
             return False
     elif "/" in source or importlib.util.find_spec(source.partition(".")[0]) is None:
         raise UserError(
-            f"`-conf {source}` is no preset, .yml or .py file, or module. The presets are {', '.join(config_files.PRESETS)}."
+            f"`-conf {source}` is no preset, .yml or .py file, or module. "
+            f"The presets are {', '.join(config_files.PRESETS)}."
         )
-    block = config_files.block_for(config_files.read_config(source), env_id, is_atari(env_id))
-    return _is_our_block({**block, **params} if isinstance(block, dict) else params)
+    block = config_files.find_block(config_files.read_config(source), env_id, is_atari(env_id))
+    return _is_our_block({**(block or {}), **params})
 
 
 def _is_our_block(block: dict[str, Any]) -> bool:
@@ -152,9 +157,7 @@ def our_config(config: str | None, env_id: str, params: dict[str, Any], trained_
         return config if _names_our_parts(config, env_id, params) else None
     if trained_agent and not is_ours(trained_agent):
         return None  # it has learned on the zoo's image, not on ours
-    spec = gym.spec(env_id)
-    file = config_files.default_file(spec.name.removesuffix("NoFrameskip"), is_atari(env_id))
-    if file is not None and config_files.block_for(config_files.read_config(str(file)), env_id, is_atari(env_id)):
+    file = config_files.default_file(game_name(env_id), is_atari(env_id))
+    if file is not None and config_files.find_block(config_files.read_config(str(file)), env_id, is_atari(env_id)):
         return str(file)
-    zoo_file = Path(importlib.import_module("rl_zoo3").__path__[0], "hyperparams", "dqn.yml")
-    return str(zoo_file) if trained_agent or _is_our_block(params) else None
+    return str(ZOO_FILE) if trained_agent or _is_our_block(params) else None

@@ -38,7 +38,7 @@ def _redirect_manager(stock: Any) -> None:
 
     def choose(cls: type, *args: Any, **kwargs: Any) -> Any:
         if cls is stock and (args or kwargs):
-            given = inspect.signature(stock.__init__).bind(None, *args, **kwargs).arguments
+            given = inspect.signature(vars(stock)["__init__"]).bind(None, *args, **kwargs).arguments
             if given["algo"] == "dqn":
                 from sb3_nature.zoo.manager import NatureManager
 

@@ -26,8 +26,8 @@ from sb3_nature.env_access import play_real_games
 from sb3_nature.errors import CheckpointError, ReplayTooLarge, RunStopped, UserError, one_line_errors
 from sb3_nature.files import naming_failures, replacing
 from sb3_nature.model_zips import plain_attributes
-from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 from sb3_nature.runs import Run, command_line
+from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 from sb3_nature.zoo import config
 
 
@@ -75,12 +75,7 @@ class NatureManager(ExperimentManager):
             self.config = (
                 config.our_config(given, env_id, self.custom_hyperparams or {}, self.trained_agent) or self.config
             )
-            blocks = config_files.read_config(self.config)
-            block = config_files.block_for(blocks, env_id, self._is_atari)
-            if not isinstance(block, dict):
-                raise UserError(
-                    f"{self.config} has no settings for {env_id}. It has: {', '.join(map(str, list(blocks)[:4]))}."
-                )
+            block = config_files.block_for(self.config, env_id, self._is_atari)
         print(f"sb3_nature: training NatureDQN from {self.config} (set SB3_NATURE=off for the zoo's own DQN)")
         return block
 
@@ -95,7 +90,7 @@ class NatureManager(ExperimentManager):
             block["env_kwargs"] = self.env_kwargs
         block = config.clean(block)
         if "env_kwargs" in block:
-            # The zoo passes a config's `env_kwargs` to neither evaluation nor `record_video`, which reads the arguments.
+            # The zoo gives a config's `env_kwargs` to neither evaluation nor `record_video`, which reads args.yml.
             self.args.env_kwargs = block["env_kwargs"]
             self.eval_env_kwargs = self._eval_env_kwargs_args or block["env_kwargs"]
         if self.verbose > 0:
@@ -110,7 +105,10 @@ class NatureManager(ExperimentManager):
             hyperparams, *rest = super()._preprocess_hyperparams(hyperparams)
         # Beside a GPU the cores are free to emulate. On a CPU they are better spent on the update.
         spread = self._is_atari and self.n_envs > 1 and get_device(self.device).type == "cuda"
-        quicker: dict[Any, Any] = {SubprocVecEnv: ParallelVecEnv, DummyVecEnv: ParallelVecEnv if spread else SerialVecEnv}
+        quicker: dict[Any, Any] = {
+            SubprocVecEnv: ParallelVecEnv,
+            DummyVecEnv: ParallelVecEnv if spread else SerialVecEnv,
+        }
         self.vec_env_class = quicker.get(self.vec_env_class, self.vec_env_class)
         return {**hyperparams, "algorithm": NatureDQN}, *rest
 
@@ -215,7 +213,8 @@ class NatureManager(ExperimentManager):
                 problem = str(error)
             if problem:
                 print(
-                    f"The replay is not there, so {model.learning_starts:,} steps refill it before learning goes on. {problem}"
+                    f"The replay is not there, so {model.learning_starts:,} steps refill it "
+                    f"before learning goes on. {problem}"
                 )
         print(f"Going on from step {model.num_timesteps:,}, with {model.replay_size:,} steps in the replay.")
         return model
@@ -247,7 +246,8 @@ class NatureManager(ExperimentManager):
         except RunStopped:
             self.run.set_status(state="stopped", steps=model.num_timesteps)
             print(
-                f"Stopped at step {model.num_timesteps:,}. To watch it:\n  {self._enjoy_command()}\nTo go on:\n  {resume}"
+                f"Stopped at step {model.num_timesteps:,}. To watch it:\n  {self._enjoy_command()}\n"
+                f"To go on:\n  {resume}"
             )
             raise
         except BaseException as error:
@@ -267,9 +267,7 @@ class NatureManager(ExperimentManager):
         """Unlike the zoo's, this keeps the step count of a loaded model, and does not swallow Ctrl-C."""
         planned, recipe = self._planned_steps(model), model.recipe
         if self.verbose > 0:
-            print(
-                f"Learning on {model.device} in {recipe.precision}, with {recipe.threads} thread(s), to step {planned:,}."
-            )
+            print(f"Learning on {model.device} in {recipe.precision}, {recipe.threads} thread(s), to step {planned:,}.")
         interval = 4 if self.log_interval == -1 else self.log_interval if self.log_interval > 0 else None
         if self.verbose < 2 and self.log_interval <= 0:
             model.verbose = 0  # the progress line stands in for SB3's table

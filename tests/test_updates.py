@@ -1,0 +1,173 @@
+import copy
+import time
+
+import numpy as np
+import pytest
+import torch as th
+from conftest import atari, weights
+from stable_baselines3 import DQN
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.torch_layers import NatureCNN
+
+from sb3_nature import NatureDQN
+from sb3_nature.losses import action_gap, next_value, td_loss, td_target
+from sb3_nature.networks import DuelingHead, NatureExtractor, Nips2013Extractor
+from sb3_nature.optimizers import NatureRMSprop
+from sb3_nature.policies import Nips2013Policy
+from sb3_nature.updates import OverlappedUpdate, Update, choose_precision
+from sb3_nature.updates.passes import ConvStackPasses
+
+
+def filled(env=None, policy="CnnPolicy", **options):
+    model = NatureDQN(
+        policy, env or atari("SeaquestNoFrameskip-v4"), learning_starts=200, seed=0, device="cpu", **options
+    )
+    model.learn(200)
+    with th.no_grad():  # so that the two networks differ, and pick different actions
+        for weight in model.q_net_target.parameters():
+            weight.mul_(1 + th.randn_like(weight))
+    return model
+
+
+def gradient(model):
+    return th.cat([weight.grad.flatten() for weight in model.q_net.parameters()])
+
+
+def test_only_nonterminal_transitions_bootstrap():
+    values = next_value(th.tensor([[2.0, 6.0], [2.0, 6.0]]))
+    assert td_target(th.ones(2, 1), values, th.tensor([[0.0], [1.0]]), 0.5).tolist() == [[4.0], [1.0]]
+
+
+def test_double_q_values_the_trained_networks_choice():
+    assert next_value(th.tensor([[2.0, 6.0]]), chooser_q=th.tensor([[9.0, 1.0]])).tolist() == [[2.0]]
+
+
+def test_the_gap_is_zero_for_the_best_action():
+    assert action_gap(th.tensor([[2.0, 6.0]] * 2), th.tensor([[0], [1]])).tolist() == [[4.0], [0.0]]
+
+
+def test_losses_match_values_worked_by_hand():
+    q, targets = th.tensor([[0.5], [3.0]]), th.zeros(2, 1)
+    assert td_loss(q, targets, "huber") == (0.125 + 2.5) / 2
+    assert td_loss(q, targets, "mse") == (0.25 + 9) / 2
+    assert td_loss(q, targets, "mse", th.tensor([[1.0], [0.5]])) == (0.25 + 4.5) / 2
+
+
+def test_the_dueling_head_adds_the_value_to_centred_advantages():
+    head = DuelingHead(1, 2)
+    head.load_state_dict({"weight": th.tensor([[10.0], [1.0], [3.0]]), "bias": th.zeros(3)})
+    assert head(th.ones(1, 1)).tolist() == [[9.0, 11.0]]
+
+
+def test_the_extractors_have_the_papers_layers():
+    space = atari().observation_space
+    space = type(space)(0, 255, (4, 84, 84), np.uint8)
+    stock, ours = NatureCNN(space), NatureExtractor(space)
+    ours.load_state_dict(stock.state_dict())
+    assert th.equal(ours(images := th.rand(2, 4, 84, 84)), stock(images))
+    shapes = [tuple(weight.shape) for weight in Nips2013Extractor(space).parameters()][::2]
+    assert shapes == [(16, 4, 8, 8), (32, 16, 4, 4), (256, 2592)]
+
+
+def test_the_papers_rmsprop_follows_the_rule_worked_in_numpy():
+    rng = np.random.default_rng(0)
+    w, m, v = rng.normal(size=(70, 1500)), 0, 0  # more than one block
+    weight = th.nn.Parameter(th.tensor(w))
+    optimizer = NatureRMSprop([weight])
+    for _ in range(20):
+        summed = rng.normal(size=w.shape) * rng.choice([0.001, 1, 30])
+        m, v = 0.95 * m + 0.05 * summed, 0.95 * v + 0.05 * summed**2
+        w = w - 0.00025 * summed / np.sqrt(v - m**2 + 0.01)
+        weight.grad = th.tensor(summed / 32)  # SB3's loss is a mean
+        optimizer.step()
+    np.testing.assert_allclose(weight.detach(), w, atol=1e-12, rtol=0)
+
+
+@pytest.mark.parametrize("max_grad_norm", [10, 0.01])
+@pytest.mark.parametrize("images", [True, False])
+def test_an_fp32_update_equals_stock_sb3s_on_the_same_batch(images, max_grad_norm):
+    policy, env = ("CnnPolicy", atari("SeaquestNoFrameskip-v4")) if images else ("MlpPolicy", "CartPole-v1")
+    ours = filled(env, policy, precision="fp32", max_grad_norm=max_grad_norm)
+    stock = DQN(policy, env, buffer_size=1, max_grad_norm=max_grad_norm, device="cpu")
+    stock.policy.load_state_dict(ours.policy.state_dict())
+    stock.replay_buffer = ours.replay_buffer
+    stock.set_logger(Logger(None, []))
+    start = weights(ours)
+    for model in (ours, stock):
+        np.random.seed(1)
+        model.train(gradient_steps=1, batch_size=32)
+    assert ours.logger.name_to_value["train/loss"] == pytest.approx(stock.logger.name_to_value["train/loss"], rel=1e-5)
+    assert (gradient(ours) - gradient(stock)).norm() < 1e-4 * gradient(stock).norm()
+    assert (weights(ours) - weights(stock)).norm() < 1e-3 * (weights(stock) - start).norm()
+
+
+@pytest.mark.parametrize("target_network", [True, False])
+@pytest.mark.parametrize("images", [True, False])
+def test_all_options_together_give_the_gradient_of_a_naive_loss(images, target_network):
+    options = {"double_q": True, "dueling": True, "layer_norm": True, "advantage_learning": 0.5, "n_steps": 3}
+    options |= {"prioritized_replay": True, "loss": "mse", "max_grad_norm": float("inf"), "precision": "fp32"}
+    model = filled(*(() if images else ("CartPole-v1", "MlpPolicy")), target_network=target_network, **options)
+    model.replay_buffer.priorities.update(th.arange(200), th.rand(200, 1))
+    batch, online = model.replay_buffer.sample(16), copy.deepcopy(model.q_net)
+    target = model.q_net_target if target_network else online
+    errors = []
+    for obs, action, next_obs, done, reward, discount, *_ in zip(*batch, strict=True):
+        q = online(obs[None])[0]
+        with th.no_grad():
+            value = target(next_obs[None])[0, online(next_obs[None]).argmax()]
+            goal = reward + (1 - done) * discount * value - 0.5 * (q.max() - q[action])
+        errors.append(q[action] - goal)
+    (batch.weights * th.stack(errors) ** 2).mean().backward()
+    expected = th.cat([weight.grad.flatten() for weight in online.parameters()])
+
+    Update(model.recipe).learn_from(batch, 1e-4)
+    assert (gradient(model) - expected).norm() < 1e-4 * expected.norm()
+    new_priorities = model.replay_buffer.priorities.table.take(batch.slots)
+    th.testing.assert_close(new_priorities, th.cat(errors).detach().abs() ** 0.6, atol=1e-3, rtol=1e-3)
+
+
+def test_bf16_gradients_point_as_fp32s_and_the_weights_stay_fp32():
+    model = filled()
+    batch, gradients = model.replay_buffer.sample(8), []
+    for model.precision in ("fp32", "bf16"):
+        Update(model.recipe).learn_from(batch, 0.0)
+        gradients.append(gradient(model))
+    assert 0.99 < th.cosine_similarity(*gradients, dim=0) and not th.equal(*gradients)
+    assert weights(model).dtype == th.float32
+
+
+@pytest.mark.parametrize(("avx512", "onednn", "expected"), [(1, 1, "bf16"), (1, 0, "fp32"), (0, 1, "fp32")])
+def test_auto_is_bf16_only_where_both_tests_find_it(avx512, onednn, expected, monkeypatch):
+    policy = NatureDQN("CnnPolicy", atari(), device="cpu").policy
+    monkeypatch.setattr(th.cpu, "_is_avx512_bf16_supported", lambda: avx512)
+    monkeypatch.setattr(th.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: onednn)
+    assert choose_precision(policy) == expected
+
+
+@pytest.mark.parametrize("options", [{}, {"double_q": True, "prioritized_replay": True}, {"target_network": False}])
+def test_overlapped_updates_equal_plain_ones_to_the_bit(options):
+    results = []
+    for kind in (Update, OverlappedUpdate):
+        model = filled(policy=Nips2013Policy, **options)
+        with (update := kind(model.recipe)).running():
+            losses = [update.run(2, 8, rate) for rate in (1e-3, 1e-4, 1e-5)]
+        results.append((weights(model), losses))
+    assert th.equal(results[0][0], results[1][0])
+    assert results[0][1] == pytest.approx(results[1][1])
+
+
+def test_the_same_seed_gives_the_same_weights_whatever_the_threads_timing(two_threads, monkeypatch):
+    def run():
+        options = {"learning_starts": 40, "batch_size": 4, "exploration_steps": 0, "target_update_interval": 50}
+        return weights(NatureDQN(Nips2013Policy, atari(), seed=0, device="cpu", **options).learn(200))
+
+    first, rng, gradients = run(), np.random.default_rng(0), ConvStackPasses._conv_gradients
+    monkeypatch.setattr(ConvStackPasses, "_conv_gradients", lambda *a: time.sleep(rng.random() / 100) or gradients(*a))
+    assert th.equal(first, run())
+    assert th.get_num_threads() == 2
+
+
+def test_an_error_on_the_helper_thread_reaches_the_caller(two_threads, monkeypatch):
+    monkeypatch.setattr(ConvStackPasses, "_conv_backward", lambda *a, **k: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        NatureDQN(Nips2013Policy, atari(), learning_starts=8, batch_size=4, device="cpu").learn(40)
