@@ -167,6 +167,9 @@ class NatureDQN(DQN):
             settings.refuse_unknown(self.optimizer_kwargs, known, kind.__name__)
             options["optimizer_kwargs"] = self.optimizer_kwargs
         self.policy_kwargs = {**self.policy_kwargs, **options}
+        if self.policy_class.__module__ == policies.__name__:
+            known = {*inspect.signature(DQNPolicy).parameters, "dueling", "layer_norm"}
+            settings.refuse_unknown(self.policy_kwargs, known, "policy_kwargs")
 
     def _make_replay_buffer(self) -> ReplayBuffer | None:
         """Return one of our buffers, or None to leave another class to SB3."""

@@ -237,28 +237,29 @@ class NatureManager(ExperimentManager):
             "python", "-m", "rl_zoo3.enjoy", *words, *(["--gym-packages", *packages] if packages else [])
         )
 
-    @contextmanager
-    def _recording_outcome(self, model: NatureDQN) -> Iterator[None]:
-        """Note in `run.json` how training ended early, and tell the user how to go on."""
-        resume = command_line("sb3-nature", "resume", self.run.folder)
-        try:
-            yield
-        except RunStopped:
-            self.run.set_status(state="stopped", steps=model.num_timesteps)
-            print(
-                f"Stopped at step {model.num_timesteps:,}. To watch it:\n  {self._enjoy_command()}\n"
-                f"To go on:\n  {resume}"
-            )
-            raise
-        except BaseException as error:
-            saved = (self.run.folder / layout.CHECKPOINT).exists()
-            if self._own_folder and (isinstance(error, ReplayTooLarge) or not saved):
-                self._remove_folder()
-                raise
+    def _record_early_end(self, model: NatureDQN, error: BaseException) -> None:
+        """Note in `run.json` why training ended, and tell the user how to go on."""
+        resume, step = command_line("sb3-nature", "resume", self.run.folder), model.num_timesteps
+        saved = (self.run.folder / layout.CHECKPOINT).exists()
+        if isinstance(error, RunStopped):
+            self.run.set_status(state="stopped", steps=step)
+            print(f"Stopped at step {step:,}. To watch it:\n  {self._enjoy_command()}\nTo go on:\n  {resume}")
+        elif self._own_folder and (isinstance(error, ReplayTooLarge) or not saved):
+            self._remove_folder()
+        else:
             with suppress(OSError):  # the disk may be what failed
-                self.run.set_status(state="failed", steps=model.num_timesteps, error=str(error) or type(error).__name__)
+                self.run.set_status(state="failed", steps=step, error=str(error) or type(error).__name__)
             print(f"The last checkpoint is kept. To go on from it:\n  {resume}", file=sys.stderr)
-            raise
+
+    @contextmanager
+    def _ending_cleanly(self, model: NatureDQN) -> Iterator[None]:
+        with one_line_errors():
+            try:
+                yield
+            except BaseException as error:
+                with self._held:
+                    self._record_early_end(model, error)
+                raise
 
     def _planned_steps(self, model: NatureDQN) -> int:
         return model.num_timesteps + self.n_timesteps
@@ -271,7 +272,7 @@ class NatureManager(ExperimentManager):
         interval = 4 if self.log_interval == -1 else self.log_interval if self.log_interval > 0 else None
         if self.verbose < 2 and self.log_interval <= 0:
             model.verbose = 0  # the progress line stands in for SB3's table
-        with one_line_errors(), self._recording_outcome(model):
+        with self._ending_cleanly(model):
             try:
                 self.run.set_status(state="running", planned_steps=planned, steps=model.num_timesteps, error=None)
                 model.learn(planned - model.num_timesteps, self.callbacks, interval, reset_num_timesteps=False)
@@ -279,7 +280,7 @@ class NatureManager(ExperimentManager):
                 model.env.close()
 
     def save_trained_model(self, model: Any) -> None:
-        with one_line_errors(), self._recording_outcome(model):
+        with self._ending_cleanly(model):
             self._save_model(model)
             if self.save_replay_buffer:
                 model.save_replay_buffer(self.run.folder / "replay_buffer.pkl")

@@ -1,0 +1,74 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+import yaml
+from scipy import stats
+
+from sb3_nature import cli, reference
+from sb3_nature.callbacks.rolling import COLUMNS
+from sb3_nature.report.aggregates import aggregate
+
+
+def fake_run(folder, game, score=None, seed=0, conf="paper", state="finished", error=None):
+    env = f"{game}NoFrameskip-v4"
+    run = folder / "dqn" / f"{env}_{len(list(folder.glob(f'dqn/{env}_*'))) + 1}"
+    (run / env).mkdir(parents=True)
+    (run / env / "args.yml").write_text(yaml.dump({"algo": "dqn", "env": env, "seed": seed, "conf_file": conf}))
+    (run / "run.json").write_text(json.dumps({"state": state, "steps": 20, "error": error}))
+    (run / "rolling.csv").write_text(f"{COLUMNS}\n1,10,0,1,10,1,,,1,0\n2,20,0,5,10,3,,,1,0\n")
+    if score is not None:
+        (run / "evaluation.json").write_text(json.dumps({"mean": score, "run_steps": 20}))
+    return run
+
+
+def report(folder):
+    cli.main(["report", str(folder)])
+    return (folder / "report.html").read_text(), list(csv.DictReader((folder / "summary.csv").open()))
+
+
+def test_the_papers_own_scores_give_the_papers_figures(tmp_path):
+    for game, scores in reference.scores().items():
+        fake_run(tmp_path, game, scores["dqn"])
+    page, rows = report(tmp_path)
+    assert '<td class="name">paper</td><td>49</td><td>93.5%</td>' in page and "<td>29</td></tr>" in page
+    assert np.mean([float(row["human_normalized"]) for row in rows]) == pytest.approx(241.1, abs=0.2)
+    assert page.count('src="data:image/png') == page.count("src=") == 2 and "href" not in page
+
+
+def test_the_interquartile_mean_equals_scipys_and_seeds_are_resampled_within_their_game():
+    scores = np.random.default_rng(0).normal(100, 40, (7, 5))
+    result = aggregate(scores.tolist())
+    assert result.interquartile_mean.value == pytest.approx(stats.trim_mean(scores, 0.25, axis=None))
+    assert result.median.value == pytest.approx(np.median(scores.mean(axis=1)))
+    assert aggregate([[0, 0], [50, 50], [900, 900]]).median.interval == (50, 50)
+    one_game = stats.bootstrap([scores.ravel()], np.mean, method="percentile", random_state=0).confidence_interval
+    assert aggregate([scores.ravel().tolist()]).median.interval == pytest.approx(tuple(one_game), abs=1.5)
+
+
+def test_unfinished_failed_and_unreadable_runs_are_named_and_not_scored(tmp_path):
+    for seed, score in enumerate([10, 20]):
+        fake_run(tmp_path, "Pong", score, seed)
+    fake_run(tmp_path, "Pong", 99, 2, state="running")
+    fake_run(tmp_path, "Pong", None, 3, state="failed", error="The loss is not finite")
+    (fake_run(tmp_path, "Pong", 99, 4) / "evaluation.json").write_text("{")
+    page, (row,) = report(tmp_path)
+    assert (row["seeds"], row["mean"], row["score_source"]) == ("2", "15.0", "evaluation")
+    for words in ("v4_3 (unfinished)", "v4_4 (failed: The loss is not finite)", "v4_5 (unreadable"):
+        assert words in row["left_out"]
+    assert "2 of 5" in page and "PongNoFrameskip-v4_3" in page
+
+
+def test_an_evaluation_of_an_earlier_model_gives_way_to_the_training_score(tmp_path):
+    (fake_run(tmp_path, "Pong", 21) / "run.json").write_text(json.dumps({"state": "finished", "steps": 40}))
+    _, (row,) = report(tmp_path)
+    assert (row["mean"], row["score_source"]) == ("3.0", "training")
+
+
+def test_names_that_users_chose_stay_text(tmp_path):
+    name = '=1+1,"<script>alert($\\x$)</script>{{ 7*7 }}'
+    fake_run(tmp_path, "Pong", -20, conf=name)
+    page, (row,) = report(tmp_path)
+    assert "<script>" not in page and "&lt;script&gt;" in page and "{{ 7*7 }}" in page
+    assert (row["setting"], row["mean"]) == ("'" + name, "-20.0")

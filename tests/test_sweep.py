@@ -1,0 +1,135 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+
+import psutil
+import pytest
+import torch as th
+from conftest import python, weights
+
+from sb3_nature import NatureDQN, checkpoints, cli
+from sb3_nature.study import Cell
+from sb3_nature.sweep.plan import make_plan
+
+SWEEP = ["-m", "sb3_nature", "sweep", "--env", "CartPole-v1", "--seeds", "0", "1", "-n", "6400", "--episodes", "3"]
+SWEEP += ["--vary", "target_score", "null", "--save-freq", "1600", "--device", "cpu"]
+
+
+@contextmanager
+def background(*words, cwd):
+    with subprocess.Popen([sys.executable, *map(str, words)], cwd=cwd, start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def gone(process):
+    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+
+
+def outcome(study):
+    runs = sorted(study.glob("*/seed_*/dqn/*"))
+    assert len(runs) == 2
+    scores = [json.loads((run / "evaluation.json").read_text())["scores"] for run in runs]
+    return scores, th.cat([weights(NatureDQN.load(run / "CartPole-v1.zip")) for run in runs]).tolist()
+
+
+def test_sweeps_with_a_killed_worker_or_a_ctrl_c_equal_an_undisturbed_one(tmp_path):
+    python(*SWEEP, "-f", "calm", cwd=tmp_path)
+    assert all(checkpoints.read_checkpoint(run)["replay"] is None for run in tmp_path.glob("calm/*/*/dqn/*"))
+
+    with ExitStack() as stack:
+        local = [
+            "--host",
+            "127.0.0.1",
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+            "--scheduler-file",
+            "s.json",
+        ]
+        stack.enter_context(background("-m", "dask", "scheduler", "--port", 0, *local, cwd=tmp_path))
+        wait_for(lambda: (tmp_path / "s.json").exists() and (tmp_path / "s.json").read_text().endswith("}"))
+        address = json.loads((tmp_path / "s.json").read_text())["address"]
+        worker = ["-m", "dask", "worker", "--nthreads", 1, "--no-nanny", *local]
+        workers = [stack.enter_context(background(*worker, cwd=tmp_path)) for _ in range(2)]
+        sweep = stack.enter_context(background(*SWEEP, "-f", "killed", "--scheduler", address, cwd=tmp_path))
+        wait_for(lambda: list(tmp_path.glob("killed/*/seed_0/dqn/*/rl_model_3200_steps.zip")))
+        (cell,) = [c for w in workers for c in psutil.Process(w.pid).children() if '"seed": 0' in c.cmdline()[-1]]
+        cell.parent().kill()
+        wait_for(lambda: gone(cell), seconds=3)
+        assert sweep.wait(120) == 0
+    assert "Resuming" in next(tmp_path.glob("killed/*/seed_0/*.log")).read_text()
+    assert outcome(tmp_path / "killed") == outcome(tmp_path / "calm")
+
+    with background(*SWEEP, "-f", "stopped", cwd=tmp_path) as sweep:
+        (zip_file, *_) = wait_for(lambda: list(tmp_path.glob("stopped/*/*/dqn/*/rl_model_1600_steps.zip")))
+        children = psutil.Process(sweep.pid).children(recursive=True)
+        sweep.send_signal(signal.SIGINT)
+        assert sweep.wait(60) == 130
+    assert children and all(map(gone, children))
+    status = json.loads((zip_file.parent / "run.json").read_text())
+    assert status["state"] == "stopped"
+    assert checkpoints.read_checkpoint(zip_file.parent)["progress"]["num_timesteps"] == status["steps"]
+    python(*SWEEP, "-f", "stopped", cwd=tmp_path)
+    assert outcome(tmp_path / "stopped") == outcome(tmp_path / "calm")
+
+
+def test_a_failing_cell_stops_no_other_and_a_second_sweep_skips_the_finished(tmp_path, capsys):
+    (tmp_path / "mine.yml").write_text(config := "default: {policy: sb3_nature.policies.MlpPolicy, n_timesteps: 200}")
+    words = ["sweep", "--env", "CartPole-v1", "--conf", str(tmp_path / "mine.yml"), "-f", str(tmp_path / "study")]
+    with pytest.raises(SystemExit, match="1 of 2 cells failed"):
+        cli.main([*words, "--vary", "learning_rate", "1e30", "1e-3"])
+    assert "Failed: CartPole-v1, mine learning_rate=1e30, seed 0: sb3_nature: error: The" in capsys.readouterr().err
+    cli.main([*words, "--vary", "learning_rate", "1e-3"])
+    assert "1 done, 0 to run" in capsys.readouterr().out
+    cli.main(["report", str(tmp_path / "study")])
+    assert "failed: The " in (tmp_path / "study/summary.csv").read_text()
+
+    (tmp_path / "mine.yml").write_text(config.replace("}", ", gamma: 0.5}"))
+    with pytest.raises(SystemExit, match="have changed since it was started"):
+        cli.main([*words, "--vary", "learning_rate", "1e-3"])
+
+
+def test_the_plan_is_the_product_of_its_axes():
+    cells = make_plan(
+        ["nature", "nips2013"], ["default", "paper", "fast"], [["target_network", "true", "false"]], range(5), None
+    ).cells
+    assert len({cell.key for cell in cells}) == len(cells) == 49 * 3 * 2 * 5
+    assert {(cell.steps, str(cell.params)) for cell in cells if cell.setting == "paper target_network=false"} == {
+        (50_000_000, "{'target_network': False}")
+    }
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--env", "PongNoFrameSkip-v4"], "The nearest is PongNoFrameskip-v4"),
+        (["--env", "CartPole-v1", "--conf", "default", "paper"], "no settings for CartPole-v1"),
+        (["--env", "CartPole-v1", "--vary", "target_netwrk", "true"], "`target_network`"),
+        (["--env", "CartPole-v1", "--vary", "gamma", "0.9", "9"], "`gamma: 9`"),
+    ],
+)
+def test_a_bad_grid_is_refused_before_anything_runs(words, message, tmp_path):
+    with pytest.raises(SystemExit, match=message):
+        cli.main(["sweep", *words, "-f", str(tmp_path / "study")])
+    assert not (tmp_path / "study").exists()
+
+
+def test_any_setting_name_gets_a_folder_of_its_own_inside_the_study(tmp_path):
+    folders = {
+        Cell("e", name, 0, None, {}, 1, "").log_folder(tmp_path).resolve() for name in ("..", "a/b", "a_b", "a:b")
+    }
+    assert len(folders) == 4 and {folder.parent.parent for folder in folders} == {tmp_path}
