@@ -100,6 +100,14 @@ def test_a_wrong_conf_is_refused(conf, words, tmp_path):
         train("CartPole-v1", tmp_path, "-conf", conf)
 
 
+def test_params_take_python_as_the_zoo_does_and_yaml_where_that_fails(tmp_path):
+    params = ["precision:'fp32'", "loss:huber", "target_network:false", "target_statistic:min"]
+    run = train("CartPole-v1", tmp_path, "-n", 8, params=[*params, "policy_kwargs:dict(net_arch=[3])"])
+    saved = plain_attributes(run / "CartPole-v1.zip")
+    assert [saved[key] for key in ("precision", "loss", "target_network")] == ["fp32", "huber", False]
+    assert saved["policy_kwargs"]["net_arch"] == [3]
+
+
 def test_a_python_config_can_name_our_parts_as_classes(tmp_path):
     block = "{'policy': 'MlpPolicy', 'n_timesteps': 8, 'replay_buffer_class': ArrayReplayBuffer}"
     text = f"from sb3_nature.buffers import ArrayReplayBuffer\nhyperparams = {{'default': {block}}}"

@@ -182,6 +182,10 @@ class RollingStatsCallback(BaseCallback):
             self._print_progress()
             self._plot()
 
+    def on_learn_exit(self) -> None:
+        if getattr(self.model, "stop_signal", None):
+            self._on_training_end()
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "csv": self.folder and (self.folder / layout.ROLLING).read_bytes(),

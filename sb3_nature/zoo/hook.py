@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import inspect
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -67,15 +68,16 @@ def _read_params_as_yaml_too() -> None:
     ) -> None:
         found = {}
         for item in values:
-            try:
+            key, _, text = item.partition(":")
+            with suppress(NameError, SyntaxError):
                 store(self, parser, namespace, [item], option)
-                found.update(getattr(namespace, self.dest))
-            except (NameError, SyntaxError):
-                key, _, text = item.partition(":")
-                try:
-                    found[key] = yaml.safe_load(text)
-                except yaml.YAMLError:
-                    parser.error(f"`{item}` is neither Python nor YAML. Write it as key:value.")
+                if not inspect.isbuiltin(value := getattr(namespace, self.dest)[key]):  # `min` is meant as a word
+                    found[key] = value
+                    continue
+            try:
+                found[key] = yaml.safe_load(text)
+            except yaml.YAMLError:
+                parser.error(f"`{item}` is neither Python nor YAML. Write it as key:value.")
         setattr(namespace, self.dest, found)
 
     rl_zoo3.utils.StoreDict.__call__ = store_leniently  # type: ignore[assignment, method-assign]

@@ -80,7 +80,7 @@ def resume(run: Run, total_steps: int | None = None, device: str | None = None, 
         # Checked in full before an env is made: making one empties the run's monitor file.
         checkpoint = read_checkpoint(run.folder) if has_checkpoint else None
         step = checkpoint["progress"]["num_timesteps"] if checkpoint else 0
-        if total_steps is not None and total_steps < step:
+        if total_steps not in (None, status.get("planned_steps")) and total_steps < step:
             raise UserError(
                 f"`-n {total_steps}` is the run's total, and it is already at step {step:,}. Give a larger one."
             )
