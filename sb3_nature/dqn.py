@@ -56,6 +56,7 @@ class NatureDQN(DQN):
     :param double_q: let the trained network pick the next action, and the target network value it
     :param dueling: split the head into a state value and advantages
     :param layer_norm: normalise the hidden dense layers
+    :param frame_differences: show the conv stack the changes between frames, which it learns from sooner
     :param advantage_learning: lower each target by this share of its action's gap to the best action
     :param prioritized_replay: draw transitions by their TD error, and weigh them to match
     :param priority_alpha: exponent of the priorities
@@ -85,6 +86,7 @@ class NatureDQN(DQN):
         double_q: bool = False,
         dueling: bool = False,
         layer_norm: bool = False,
+        frame_differences: bool = False,
         advantage_learning: float = 0.0,
         prioritized_replay: bool = False,
         priority_alpha: float = 0.6,
@@ -105,6 +107,7 @@ class NatureDQN(DQN):
         self.double_q = double_q
         self.dueling = dueling
         self.layer_norm = layer_norm
+        self.frame_differences = frame_differences
         self.advantage_learning = advantage_learning
         self.prioritized_replay = prioritized_replay
         self.priority_alpha = priority_alpha
@@ -154,7 +157,7 @@ class NatureDQN(DQN):
             raise UserError(f"`n_envs: {self.n_envs}` is not valid with a train_freq in episodes. Set n_envs to 1.")
 
     def _choose_policy_options(self) -> None:
-        options: dict[str, Any] = {name: True for name in ("dueling", "layer_norm") if getattr(self, name)}
+        options: dict[str, Any] = {name: True for name in policies.NETWORK_OPTIONS if getattr(self, name)}
         if options and not issubclass(self.policy_class, policies.MlpPolicy):
             raise UserError(
                 f"{self.policy_class.__name__} has no {' or '.join(options)}. Use one of sb3_nature.policies."
@@ -168,7 +171,7 @@ class NatureDQN(DQN):
             options["optimizer_kwargs"] = self.optimizer_kwargs
         self.policy_kwargs = {**self.policy_kwargs, **options}
         if self.policy_class.__module__ == policies.__name__:
-            known = {*inspect.signature(DQNPolicy).parameters, "dueling", "layer_norm"}
+            known = {*inspect.signature(DQNPolicy).parameters, *policies.NETWORK_OPTIONS}
             settings.refuse_unknown(self.policy_kwargs, known, "policy_kwargs")
 
     def _make_replay_buffer(self) -> ReplayBuffer | None:

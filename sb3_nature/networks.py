@@ -11,24 +11,40 @@ from torch import nn
 from sb3_nature.errors import UserError
 
 
+def _differences(frames: int) -> th.Tensor:
+    """Return the matrix that turns a stack into twice each change between its frames, and half its newest frame."""
+    identity = th.eye(frames)
+    return th.cat([2 * identity.diff(dim=0), 0.5 * identity[-1:]])
+
+
 class ConvExtractor(BaseFeaturesExtractor):
     """Convolutions with ReLUs, then one dense layer. Its weights have the names of SB3's `NatureCNN`.
 
     :param observation_space: images as (frames, height, width)
     :param features_dim: width of the dense layer; the paper's by default
     :param layer_norm: normalise the dense layer before its ReLU
+    :param frame_differences: show the first layer the changes between frames, and the newest frame. It can compute
+        the same functions, but what moves is no longer a speck beside the background, so it is learned sooner.
     """
 
     #: (filters, kernel size, stride) of each convolution
     convolutions: ClassVar[tuple[tuple[int, int, int], ...]]
     dense_width: ClassVar[int]
+    mixing: th.Tensor | None
 
-    def __init__(self, observation_space: gym.Space, features_dim: int | None = None, layer_norm: bool = False) -> None:
+    def __init__(
+        self,
+        observation_space: gym.Space,
+        features_dim: int | None = None,
+        layer_norm: bool = False,
+        frame_differences: bool = False,
+    ) -> None:
         super().__init__(observation_space, features_dim or self.dense_width)
         name = type(self).__name__
         if not isinstance(observation_space, spaces.Box) or len(observation_space.shape) != 3:
             raise UserError(f"{name} needs images, but observations are {observation_space}. Use `MlpPolicy`.")
         channels, height, width = observation_space.shape
+        self.register_buffer("mixing", _differences(channels) if frame_differences else None, persistent=False)
         layers: list[nn.Module] = []
         for filters, kernel, stride in self.convolutions:
             layers += [nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()]
@@ -43,6 +59,8 @@ class ConvExtractor(BaseFeaturesExtractor):
         self.linear = nn.Sequential(nn.Linear(channels * height * width, self.features_dim), *norm, nn.ReLU())
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
+        if self.mixing is not None:
+            observations = th.einsum("mf,bfhw->bmhw", self.mixing, observations)
         return self.linear(self.cnn(observations))
 
 

@@ -11,11 +11,16 @@ from torch import nn
 from sb3_nature.networks import ConvExtractor, DuelingHead, NatureExtractor, Nips2013Extractor
 
 
+#: The options that our policies add to SB3's. A saved model cannot change them.
+NETWORK_OPTIONS = ("dueling", "layer_norm", "frame_differences")
+
+
 class MlpPolicy(DQNPolicy):
-    """SB3's `DQNPolicy` with two more options. It is the base of the policies below.
+    """SB3's `DQNPolicy` with more options. It is the base of the policies below.
 
     :param dueling: end in a `DuelingHead`
     :param layer_norm: normalise each hidden dense layer before its activation
+    :param frame_differences: see `ConvExtractor`; without one it has no effect
     """
 
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
@@ -27,6 +32,7 @@ class MlpPolicy(DQNPolicy):
         lr_schedule: Schedule,
         dueling: bool = False,
         layer_norm: bool = False,
+        frame_differences: bool = False,
         **kwargs: Any,
     ) -> None:
         self.dueling = dueling
@@ -35,6 +41,7 @@ class MlpPolicy(DQNPolicy):
             kwargs["net_arch"] = kwargs.get("net_arch") or []
             kwargs["features_extractor_kwargs"] = {
                 "layer_norm": layer_norm,
+                "frame_differences": frame_differences,
                 **(kwargs.get("features_extractor_kwargs") or {}),
             }
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)

@@ -119,6 +119,7 @@ ALGORITHM_RULES: dict[str, Rule] = {
     "double_q": flag,
     "dueling": flag,
     "layer_norm": flag,
+    "frame_differences": flag,
     "advantage_learning": number(0, 0.99),
     "prioritized_replay": flag,
     "priority_alpha": number(0, 1),

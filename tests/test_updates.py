@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch as th
 from conftest import atari, weights
+from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import NatureCNN
@@ -60,13 +61,20 @@ def test_the_dueling_head_adds_the_value_to_centred_advantages():
 
 
 def test_the_extractors_have_the_papers_layers():
-    space = atari().observation_space
-    space = type(space)(0, 255, (4, 84, 84), np.uint8)
+    space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
     stock, ours = NatureCNN(space), NatureExtractor(space)
     ours.load_state_dict(stock.state_dict())
     assert th.equal(ours(images := th.rand(2, 4, 84, 84)), stock(images))
     shapes = [tuple(weight.shape) for weight in Nips2013Extractor(space).parameters()][::2]
     assert shapes == [(16, 4, 8, 8), (32, 16, 4, 4), (256, 2592)]
+
+
+def test_frame_differences_are_twice_each_change_and_half_the_newest_frame():
+    space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    plain, differencing = (Nips2013Extractor(space, frame_differences=flag) for flag in (False, True))
+    differencing.load_state_dict(plain.state_dict())
+    x = th.rand(2, 4, 84, 84)
+    th.testing.assert_close(differencing(x), plain(th.cat([2 * (x[:, 1:] - x[:, :-1]), x[:, 3:] / 2], dim=1)))
 
 
 def test_the_papers_rmsprop_follows_the_rule_worked_in_numpy():
@@ -105,7 +113,13 @@ def test_an_fp32_update_equals_stock_sb3s_on_the_same_batch(images, max_grad_nor
 @pytest.mark.parametrize("images", [True, False])
 def test_all_options_together_give_the_gradient_of_a_naive_loss(images, target_network):
     options = {"double_q": True, "dueling": True, "layer_norm": True, "advantage_learning": 0.5, "n_steps": 3}
-    options |= {"prioritized_replay": True, "loss": "mse", "max_grad_norm": float("inf"), "precision": "fp32"}
+    options |= {
+        "frame_differences": True,
+        "prioritized_replay": True,
+        "loss": "mse",
+        "max_grad_norm": float("inf"),
+        "precision": "fp32",
+    }
     model = filled(*(() if images else ("CartPole-v1", "MlpPolicy")), target_network=target_network, **options)
     model.replay_buffer.priorities.update(th.arange(200), th.rand(200, 1))
     batch, online = model.replay_buffer.sample(16), copy.deepcopy(model.q_net)

@@ -18,6 +18,7 @@ atari:
   loss: mse
   layer_norm: true
   dueling: true
+  frame_differences: true
   learning_rate: 2.5e-4
   optimizer_kwargs: {eps: 1.0e-6}
   max_grad_norm: .inf

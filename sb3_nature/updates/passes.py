@@ -72,8 +72,8 @@ class ConvStackPasses(Passes):
     """Runs a conv stack on working copies of its weights, and the layers after its dense product through autograd.
 
     The copies are channels-last and in `dtype`, and are made once per update, not once per pass. The first layer's
-    copy includes the division by 255, so pixels enter as whole numbers, which bf16 holds exactly. The backward pass
-    is written out so that each layer's weight gradient is a task of its own.
+    copy includes the division by 255 and any mixing of frames, so pixels enter as whole numbers, which bf16 holds
+    exactly. The backward pass is written out so that each layer's weight gradient is a task of its own.
     """
 
     def __init__(self, network: QNetwork, dtype: th.dtype) -> None:
@@ -84,6 +84,7 @@ class ConvStackPasses(Passes):
         self._head = nn.Sequential(*extractor.linear[1:], *network.q_net)
         scaled = network.normalize_images and network.observation_space.dtype == np.uint8
         self._input_scale = 1 / 255 if scaled else 1.0
+        self._mixing = getattr(extractor, "mixing", None)
         self._weights = [layer.weight.detach().to(dtype, memory_format=th.channels_last) for layer in self._layers[:-1]]
         self._weights[0] = self._weights[0].clone()
         self._weights.append(self._layers[-1].weight.detach().to(dtype))
@@ -99,7 +100,10 @@ class ConvStackPasses(Passes):
         self.refresh()
 
     def refresh(self) -> None:
-        th.mul(self._first_weight, self._input_scale, out=self._weights[0])
+        first = (
+            self._first_weight if self._mixing is None else th.einsum("omhw,mf->ofhw", self._first_weight, self._mixing)
+        )
+        th.mul(first, self._input_scale, out=self._weights[0])
         for copy, original in self._copies:
             copy.copy_(original)
 
@@ -138,9 +142,11 @@ class ConvStackPasses(Passes):
     def _conv_gradients(self, index: int, grad: th.Tensor, inputs: th.Tensor) -> None:
         _, of_weight, of_bias = self._conv_backward(index, grad, inputs, of_input=False)
         self._gradient_of(self._layers[index].bias).copy_(of_bias)
-        result = self._gradient_of(self._layers[index].weight).copy_(of_weight)
         if index == 0:
-            result.mul_(self._input_scale)
+            of_weight = of_weight.float() * self._input_scale
+            if self._mixing is not None:
+                of_weight = th.einsum("ofhw,mf->omhw", of_weight, self._mixing)
+        self._gradient_of(self._layers[index].weight).copy_(of_weight)
 
     def _dense_gradients(self, grad: th.Tensor, inputs: th.Tensor) -> None:
         layer = self._layers[-1]

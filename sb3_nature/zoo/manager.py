@@ -26,6 +26,7 @@ from sb3_nature.env_access import play_real_games
 from sb3_nature.errors import CheckpointError, ReplayTooLarge, RunStopped, UserError, one_line_errors
 from sb3_nature.files import naming_failures, replacing
 from sb3_nature.model_zips import plain_attributes
+from sb3_nature.policies import NETWORK_OPTIONS
 from sb3_nature.runs import Run, command_line
 from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 from sb3_nature.zoo import config
@@ -194,7 +195,7 @@ class NatureManager(ExperimentManager):
 
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> NatureDQN:
         saved = plain_attributes(self.trained_agent)
-        for key in ("dueling", "layer_norm", "optimizer"):
+        for key in (*NETWORK_OPTIONS, "optimizer"):
             if key in hyperparams and (hyperparams[key] or None) != (saved.get(key) or None):
                 raise UserError(
                     f"`{key}: {hyperparams[key]}` is not valid with -i: the model was made with {saved.get(key)}."
