@@ -12,9 +12,9 @@ from sb3_nature.errors import UserError
 
 
 def _differences(frames: int) -> th.Tensor:
-    """Return the matrix that turns a stack into twice each change between its frames, and half its newest frame."""
+    """Return the matrix that turns a stack into 4 times each change between its frames, and 1/4 of its newest."""
     identity = th.eye(frames)
-    return th.cat([2 * identity.diff(dim=0), 0.5 * identity[-1:]])
+    return th.cat([4 * identity.diff(dim=0), identity[-1:] / 4])
 
 
 class ConvExtractor(BaseFeaturesExtractor):

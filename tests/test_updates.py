@@ -69,12 +69,12 @@ def test_the_extractors_have_the_papers_layers():
     assert shapes == [(16, 4, 8, 8), (32, 16, 4, 4), (256, 2592)]
 
 
-def test_frame_differences_are_twice_each_change_and_half_the_newest_frame():
+def test_frame_differences_are_four_times_each_change_and_a_quarter_of_the_newest_frame():
     space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
     plain, differencing = (Nips2013Extractor(space, frame_differences=flag) for flag in (False, True))
     differencing.load_state_dict(plain.state_dict())
     x = th.rand(2, 4, 84, 84)
-    th.testing.assert_close(differencing(x), plain(th.cat([2 * (x[:, 1:] - x[:, :-1]), x[:, 3:] / 2], dim=1)))
+    th.testing.assert_close(differencing(x), plain(th.cat([4 * (x[:, 1:] - x[:, :-1]), x[:, 3:] / 4], dim=1)))
 
 
 def test_the_papers_rmsprop_follows_the_rule_worked_in_numpy():

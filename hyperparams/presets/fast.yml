@@ -1,24 +1,43 @@
-atari:
+# A good score in minutes, from pixels alone and with the same emulator rules. It is not the paper's algorithm.
+# Periods are in agent steps. docs/results.md has what it reaches, and what each choice rests on.
+atari: &fast
   env_wrapper:
     - sb3_nature.wrappers.NatureAtari:
-        crop: null
+        crop: null  # the whole screen at 84x84
   frame_stack: 4
-  policy: sb3_nature.policies.Nips2013Policy
+  policy: sb3_nature.policies.Nips2013Policy  # a third of the 2015 network's arithmetic
+  frame_differences: true
+  layer_norm: true
+  dueling: true
   n_timesteps: 1_000_000
-  n_envs: 8
+  n_envs: 8  # one forward pass chooses 8 actions
   buffer_size: 200_000
   learning_starts: 5000
   batch_size: 32
-  train_freq: 8
-  gamma: 0.99
-  n_steps: 5
-  target_update_interval: 2000
+  train_freq: 8  # steps per update
+  gamma: 0.97
+  n_steps: 3
+  advantage_learning: 0.7
+  target_update_interval: 1000
   exploration_final_eps: 0.01
-  exploration_steps: 30_000
+  exploration_steps: 10_000
   loss: mse
-  layer_norm: true
-  dueling: true
-  frame_differences: true
   learning_rate: 2.5e-4
   optimizer_kwargs: {eps: 1.0e-6}
   max_grad_norm: .inf
+
+# Pong's picture is simple and its rewards are rare: a smaller image, longer returns, and priorities.
+PongNoFrameskip-v4: &Pong
+  <<: *fast
+  env_wrapper:
+    - sb3_nature.wrappers.NatureAtari:
+        crop: [17, 101]
+        screen_size: 64
+  n_timesteps: 500_000
+  n_steps: 5
+  advantage_learning: 0.0
+  prioritized_replay: true
+PongNoFrameskip-v0: *Pong
+Pong-v4: *Pong
+Pong-v0: *Pong
+ALE/Pong-v5: *Pong
