@@ -38,23 +38,27 @@ def measure(env_id, seed, stock):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--zoo-seeds", type=int, default=10, help="fewer saves time: the zoo takes minutes a seed")
     parser.add_argument("--env", nargs="+", default=list(TESTS))
     args = parser.parse_args()
     for env_id in args.env:
         header(f"{env_id}, seed", "Zoo: seconds", "Result", "Ours: seconds", "Result")
-        results = []
+        sides = {True: [], False: []}
         for seed in range(args.seeds):
-            results.append([*measure(env_id, seed, stock=True), *measure(env_id, seed, stock=False)])
-            row(seed, *(f"{value:.0f}" for value in results[-1]))
-        columns = list(zip(*results, strict=True))
-        passed = [f"{sum(value >= TESTS[env_id][1] for value in column)} of {args.seeds}" for column in columns[1::2]]
-        row(
-            "Mean, passed",
-            f"{statistics.fmean(columns[0]):.0f}",
-            passed[0],
-            f"{statistics.fmean(columns[2]):.0f}",
-            passed[1],
-        )
+            cells = []
+            for stock, results in sides.items():
+                wanted = not stock or seed < args.zoo_seeds
+                results += [measure(env_id, seed, stock)] if wanted else []
+                cells += [f"{value:.0f}" for value in results[-1]] if wanted else ["", ""]
+            row(seed, *cells)
+        cells = []
+        for results in sides.values():
+            seconds, values = zip(*results, strict=True)
+            cells += [
+                f"{statistics.fmean(seconds):.0f}",
+                f"{sum(v >= TESTS[env_id][1] for v in values)} of {len(values)}",
+            ]
+        row("Mean; passed", *cells)
 
 
 if __name__ == "__main__":

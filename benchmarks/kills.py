@@ -43,6 +43,7 @@ def command(folder, total):
         "--eval-episodes",
         1,
     ]
+    options += ["--eval-env-kwargs", "max_num_frames_per_episode:200"]  # or no evaluation would end between two kills
     sys.argv = ["train", "--algo", "dqn", "--env", ENV, "-f", str(folder), *map(str, options), "-params", *PARAMS]
     train()
 
@@ -69,7 +70,7 @@ def main():
             process = start(killed, 10**7)
             while number == 0 and not (run / layout.CHECKPOINT).exists():
                 time.sleep(0.01)
-            time.sleep(rng.uniform(0.2, 2.0))  # a resume is training again after about a second
+            time.sleep(rng.uniform(0.4, 2.2))  # loading takes about the first half of that
             assert process.is_alive(), f"the run did not survive kill {number}"
             process.kill()
             process.join()

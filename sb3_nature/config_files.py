@@ -23,7 +23,7 @@ def default_file(game: str, atari: bool) -> Path | None:
 
 def read_config(source: str) -> dict[str, Any]:
     """Return the blocks of a YAML file, a Python file or a Python module, as the zoo's `-conf` takes them."""
-    if not source.endswith((".yml", ".yaml")):
+    if not source.lower().endswith((".yml", ".yaml")):
         return (
             runpy.run_path(source)["hyperparams"]
             if source.endswith(".py")

@@ -21,7 +21,7 @@ def evaluate(
     """Play whole games, write the result to the run's `evaluation.json`, and return it."""
     epsilon = agent.epsilon if epsilon is None else epsilon
     arena = Arena(agent.make_env)
-    with tqdm(total=episodes, unit="game", leave=False, delay=1) as bar:
+    with tqdm(total=episodes, unit="game", leave=False, delay=1, mininterval=1) as bar:
 
         def watch(finished: int) -> bool:
             if finished > bar.n:

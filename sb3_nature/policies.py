@@ -10,7 +10,6 @@ from torch import nn
 
 from sb3_nature.networks import ConvExtractor, DuelingHead, NatureExtractor, Nips2013Extractor
 
-
 #: The options that our policies add to SB3's. A saved model cannot change them.
 NETWORK_OPTIONS = ("dueling", "layer_norm", "frame_differences")
 

@@ -77,7 +77,7 @@ def _encode(frames: Iterator[np.ndarray], path: Path, fps: float, lossless: bool
         imageio_ffmpeg.write_frames(str(path), size, fps=fps, quality=None, macro_block_size=2, **options)
     ) as writer:
         writer.send(None)
-        for frame in tqdm(itertools.chain([first], frames), unit="frame", leave=False, delay=1):
+        for frame in tqdm(itertools.chain([first], frames), unit="frame", leave=False, delay=1, mininterval=1):
             writer.send(np.ascontiguousarray(frame))
 
 

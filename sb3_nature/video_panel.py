@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 _WIDTH = 300
 _MARGIN = 10
 _VIEW = 168
-_BAR_LEFT, _BAR_RIGHT = 112, 240
+_BAR_LEFT, _BAR_RIGHT = 120, 240
 _PAPER, _INK, _BAR, _CHOSEN = (24, 24, 28), (225, 225, 225), (90, 120, 170), (255, 190, 60)
 
 
@@ -24,7 +24,7 @@ class Panel:
 
     def __init__(self, action_names: Sequence[str]) -> None:
         self._names = action_names
-        self._font = ImageFont.load_default(11)
+        self._font = ImageFont.load_default(12)
         self._background: np.ndarray | None = None
 
     def _lay_out(self, height: int, has_image: bool) -> np.ndarray:

@@ -1,9 +1,12 @@
+import gc
+
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 import torch as th
 from conftest import atari, weights
+from matplotlib.figure import Figure
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -72,6 +75,16 @@ def test_a_second_run_in_a_folder_keeps_the_first_ones_log_and_a_continued_run_a
     rows = pd.read_csv(tmp_path / "rolling.csv")
     assert (tmp_path / "rolling.1.csv").read_text() == first
     assert list(rows.episode) == list(range(1, model._episode_num + 1))
+
+
+def test_redrawing_the_curves_leaves_no_figures_in_memory(tmp_path):
+    def figures():
+        return sum(type(each) is Figure for each in gc.get_objects())
+
+    gc.collect()
+    before = figures()
+    cartpole().learn(40, rolling := callbacks.RollingStatsCallback(tmp_path))
+    assert rolling.games and figures() == before
 
 
 def test_held_out_q_is_the_mean_max_q_of_the_warm_ups_states(tmp_path):

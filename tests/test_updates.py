@@ -146,7 +146,7 @@ def test_bf16_gradients_point_as_fp32s_and_the_weights_stay_fp32():
     for model.precision in ("fp32", "bf16"):
         Update(model.recipe).learn_from(batch, 0.0)
         gradients.append(gradient(model))
-    assert 0.99 < th.cosine_similarity(*gradients, dim=0) and not th.equal(*gradients)
+    assert th.cosine_similarity(*gradients, dim=0) > 0.99 and not th.equal(*gradients)
     assert weights(model).dtype == th.float32
 
 

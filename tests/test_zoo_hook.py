@@ -81,7 +81,8 @@ def test_the_zoo_still_has_each_name_that_we_touch():
 
 @pytest.mark.parametrize("first", ["rl_zoo3.exp_manager", "sb3_nature.zoo", "rl_zoo3.cli"])
 def test_the_hook_takes_hold_whichever_module_is_imported_first(first, tmp_path):
-    code = f"import {first}; from rl_zoo3.exp_manager import ExperimentManager as M; print(type(M(None, 'dqn', 'CartPole-v1', 'x')))"
+    code = f"import {first}; from rl_zoo3.exp_manager import ExperimentManager as M\n"
+    code += "print(type(M(None, 'dqn', 'CartPole-v1', 'x')))"
     assert "NatureManager" in python("-c", code, cwd=tmp_path).stdout
 
 
@@ -95,7 +96,8 @@ def test_with_a_users_own_custom_envs_in_front_our_file_fails_loudly_and_gym_pac
 def test_a_users_own_custom_envs_behind_ours_still_loads(tmp_path):
     (tmp_path / "later").mkdir()
     (tmp_path / "later/custom_envs.py").write_text("MINE = 7")
-    code = "import sys; sys.path.append('later'); import rl_zoo3.train, custom_envs; print(custom_envs.MINE, rl_zoo3.ALGOS['dqn'])"
+    code = "import sys; sys.path.append('later'); import rl_zoo3.train, custom_envs\n"
+    code += "print(custom_envs.MINE, rl_zoo3.ALGOS['dqn'])"
     assert "7 <class 'sb3_nature" in python("-c", code, cwd=tmp_path, PYTHONPATH=str(ROOT)).stdout
 
 

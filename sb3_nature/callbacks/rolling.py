@@ -1,6 +1,7 @@
 """Rolling reward and loss: on the console, in SB3's logger, in `rolling.csv` and in `curves.png`."""
 
 import csv
+import gc
 import itertools
 import math
 import time
@@ -174,6 +175,7 @@ class RollingStatsCallback(BaseCallback):
         games = curves.read_log(self.folder / layout.ROLLING, COLUMNS.split(","))
         title = game_of(self.training_env) or "Training"
         curves.draw_curves([curves.Curves(f"Last {self.window} games", games)], self.folder / layout.CURVES, title)
+        gc.collect()  # a figure is megabytes in reference cycles, and a training loop seldom triggers a full collection
 
     def _on_training_end(self) -> None:
         if self._running:  # the zoo calls this twice

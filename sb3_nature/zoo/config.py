@@ -129,7 +129,7 @@ def is_atari(env_id: str) -> bool:
 
 
 def _names_our_parts(source: str, env_id: str, params: dict[str, Any]) -> bool:
-    if source.endswith((".yml", ".yaml", ".py")):
+    if source.lower().endswith((".yml", ".yaml", ".py")):
         if not Path(source).is_file():
             raise UserError(f"There is no file {source}. Give a path, or a preset: {', '.join(config_files.PRESETS)}.")
         # Other people's files are only looked at as text: they are the zoo's to run, and to complain about.

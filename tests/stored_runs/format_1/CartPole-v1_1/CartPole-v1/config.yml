@@ -1,0 +1,42 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 128
+  - - buffer_size
+    - 400
+  - - dueling
+    - true
+  - - exploration_final_eps
+    - 0.01
+  - - exploration_steps
+    - 4000
+  - - gamma
+    - 0.99
+  - - gradient_steps
+    - 1
+  - - layer_norm
+    - true
+  - - learning_rate
+    - 0.001
+  - - learning_starts
+    - 200
+  - - loss
+    - mse
+  - - n_envs
+    - 8
+  - - n_steps
+    - 32
+  - - n_timesteps
+    - 640
+  - - policy
+    - sb3_nature.policies.MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 8
+  - - target_check_freq
+    - 320
+  - - target_score
+    - 490.0
+  - - target_update_interval
+    - 256
+  - - train_freq
+    - 16
