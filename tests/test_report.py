@@ -4,11 +4,14 @@ import json
 import numpy as np
 import pytest
 import yaml
+from matplotlib.figure import Figure
 from scipy import stats
 
 from sb3_nature import cli, reference
 from sb3_nature.callbacks.rolling import COLUMNS
 from sb3_nature.report.aggregates import aggregate
+from sb3_nature.report.figures import _draw_band
+from sb3_nature.report.results import collect
 
 
 def fake_run(folder, game, score=None, seed=0, conf="paper", state="finished", error=None):
@@ -64,6 +67,13 @@ def test_an_evaluation_of_an_earlier_model_gives_way_to_the_training_score(tmp_p
     (fake_run(tmp_path, "Pong", 21) / "run.json").write_text(json.dumps({"state": "finished", "steps": 40}))
     _, (row,) = report(tmp_path)
     assert (row["mean"], row["score_source"]) == ("3.0", "training")
+
+
+def test_the_mean_curve_does_not_swerve_to_the_seed_whose_last_game_ended_latest(tmp_path):
+    fake_run(tmp_path, "Pong", 1)
+    (fake_run(tmp_path, "Pong", 1, seed=1) / "rolling.csv").write_text(f"{COLUMNS}\n1,19,0,9,19,9,,,1,0\n")
+    _draw_band(axes := Figure().subplots(), collect(tmp_path)[0], "C0")
+    assert axes.lines[0].get_xydata()[-1].tolist() == [20, (3 + 9) / 2]
 
 
 def test_names_that_users_chose_stay_text(tmp_path):

@@ -185,7 +185,7 @@ def test_the_zoos_i_carries_on_the_steps_epsilon_optimiser_and_replay(run, tmp_p
     before = final_model(run)
     continued = train("CartPole-v1", tmp_path, "-n", 320, "-i", run / "CartPole-v1.zip")
     after = final_model(continued)
-    assert after.num_timesteps == checkpoints.read_checkpoint(continued)["replay"]["added"] == 960
+    assert after.num_timesteps == checkpoints.read_checkpoint(continued)["replay"]["added"] * after.n_envs == 960
     assert after.exploration_rate == pytest.approx(1 - (960 - 200) / 1000)
     updates = before._n_updates + 320 * before.gradient_steps // before.train_freq.frequency
     assert {float(state["step"]) for state in after.policy.optimizer.state.values()} == {updates}
@@ -253,6 +253,15 @@ def test_a_full_disk_keeps_the_previous_checkpoint_and_names_the_file(run, monke
     with pytest.raises(SystemExit, match=r"Could not write .*state\.npz: No space left"):
         resume(run, "-n", 700)
     assert [path.read_bytes() for path in (run / "checkpoint").iterdir()] == [before]
+
+
+def test_a_full_disk_under_sb3s_monitor_is_named_too(run, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr("stable_baselines3.common.monitor.ResultsWriter.write_row", full)
+    with pytest.raises(SystemExit, match=r"Could not write the monitor .*CartPole-v1_1: No space left"):
+        resume(run, "-n", 2000)
 
 
 def test_a_run_that_diverges_stops_and_keeps_its_last_good_model(tmp_path):

@@ -32,12 +32,16 @@ def _legend(figure: Figure, settings: list[str], *more: Line2D) -> None:
 
 
 def _draw_band(axes: Axes, entry: Entry, colour: str) -> None:
-    """Draw the mean and range of the seeds. A seed counts until its last game, so an unfinished one is not dropped."""
-    curves = [result.curve for result in entry.results if result.curve is not None]
+    """Draw the mean and range of the seeds.
+
+    An unfinished seed counts until its last game. A finished one keeps its last value: the seeds whose last game
+    ends latest are those with short games, and the line would swerve to them.
+    """
+    curves = [(r.curve, None if r.score is not None else np.nan) for r in entry.results if r.curve is not None]
     if not curves:
         return
-    steps = np.linspace(min(c.step.iloc[0] for c in curves), max(c.step.iloc[-1] for c in curves), _POINTS)
-    seeds = np.ma.masked_invalid([np.interp(steps, c.step, c.rolling_reward, right=np.nan) for c in curves])
+    steps = np.linspace(min(c.step.iloc[0] for c, _ in curves), max(c.step.iloc[-1] for c, _ in curves), _POINTS)
+    seeds = np.ma.masked_invalid([np.interp(steps, c.step, c.rolling_reward, right=after) for c, after in curves])
     axes.plot(steps, seeds.mean(axis=0), color=colour, marker="o" if steps[0] == steps[-1] else "")
     axes.fill_between(steps, seeds.min(axis=0), seeds.max(axis=0), color=colour, alpha=0.18, linewidth=0)
 

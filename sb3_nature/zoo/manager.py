@@ -1,5 +1,6 @@
 """The zoo's `ExperimentManager`, for runs of `NatureDQN`."""
 
+import errno
 import inspect
 import itertools
 import shutil
@@ -30,6 +31,8 @@ from sb3_nature.policies import NETWORK_OPTIONS
 from sb3_nature.runs import Run, command_line
 from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 from sb3_nature.zoo import config
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def saved_config(params_folder: Path) -> dict[str, Any]:
@@ -260,6 +263,10 @@ class NatureManager(ExperimentManager):
             except BaseException as error:
                 with self._held:
                     self._record_early_end(model, error)
+                if isinstance(error, OSError) and error.errno in _NO_ROOM and error.__cause__ is None:
+                    # Our own writes name their file. SB3's do not.
+                    logs = f"the monitor or TensorBoard log of {self.run.folder}"
+                    raise OSError(error.errno, f"Could not write {logs}: {error.strerror}") from error
                 raise
 
     def _planned_steps(self, model: NatureDQN) -> int:
