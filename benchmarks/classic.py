@@ -30,7 +30,7 @@ def measure(env_id, seed, stock):
         command = train_command(env_id, work, "--seed", seed, "--device", "cpu")
         subprocess.run(command, env=environment(stock), check=True, capture_output=True)
         seconds = time.time() - started
-        model = DQN.load(Path(work, "dqn", f"{env_id}_1", env_id), device="cpu")
+        model = DQN.load(Path(work, "dqn", f"{env_id}_1", f"{env_id}.zip"), device="cpu")
     env = make_vec_env(lambda: gym.make(env_id), 100, seed=12345)
     return seconds, TESTS[env_id][0](evaluate_policy(model, env, 100, return_episode_rewards=True)[0])
 
