@@ -70,7 +70,8 @@ def add_cells(study: Path, cells: list[Cell]) -> None:
     known = {cell.key: cell for cell in read_cells(study)}
     for cell in cells:
         changed = cell.key in known and known[cell.key].fingerprint != cell.fingerprint
-        if changed and (cell.run(study).folder / layout.CHECKPOINT).exists():
+        run = cell.run(study)
+        if changed and (run.state() == "finished" or (run.folder / layout.CHECKPOINT).exists()):
             raise UserError(f"The settings of `{cell}` have changed since it was started in {study}. Give another -f.")
         known[cell.key] = cell
     write_text(study / MANIFEST, json.dumps({"format": FORMAT, "cells": [*map(asdict, known.values())]}) + "\n")

@@ -11,7 +11,7 @@ import torch as th
 from conftest import python, weights
 
 from sb3_nature import NatureDQN, checkpoints, cli
-from sb3_nature.study import Cell
+from sb3_nature.study import Cell, add_cells
 from sb3_nature.sweep.plan import make_plan
 
 SWEEP = ["-m", "sb3_nature", "sweep", "--env", "CartPole-v1", "--seeds", "0", "1", "-n", "6400", "--episodes", "3"]
@@ -133,3 +133,12 @@ def test_any_setting_name_gets_a_folder_of_its_own_inside_the_study(tmp_path):
         Cell("e", name, 0, None, {}, 1, "").log_folder(tmp_path).resolve() for name in ("..", "a/b", "a_b", "a:b")
     }
     assert len(folders) == 4 and {folder.parent.parent for folder in folders} == {tmp_path}
+
+
+def test_changed_settings_are_refused_for_a_finished_stock_cell_which_has_no_checkpoint(tmp_path):
+    before, after = (Cell("CartPole-v1", "stock", 0, None, {}, 1, fingerprint) for fingerprint in "ab")
+    add_cells(tmp_path, [before])
+    before.run(tmp_path).params_folder.mkdir(parents=True)
+    before.run(tmp_path).model_zip.touch()
+    with pytest.raises(ValueError, match="have changed since it was started"):
+        add_cells(tmp_path, [after])
