@@ -21,7 +21,7 @@ from sb3_nature.env_access import play_real_games
 from sb3_nature.machine import usable_cores
 from sb3_nature.scoring import Game, Scorekeeper
 from sb3_nature.updates.eager import torch_threads
-from sb3_nature.updates.passes import make_passes
+from sb3_nature.updates.sparse import make_passes
 from sb3_nature.vec_envs import join
 
 #: The paper's limit on an evaluation game: 5 minutes
@@ -62,7 +62,7 @@ class _Tournament(IterableDataset):
             yield from self._play(group)
 
     def _play(self, group: Group) -> Iterator[Result]:
-        passes = make_passes(self.network)
+        passes = make_passes(self.network, standing=True)
         lanes = [_Lane(env, games, self.seed) for env, games in zip(self.envs, group, strict=False)]
         for step in itertools.count(1):
             actions = passes.greedy(join([lane.obs for lane in lanes]))[:, None]

@@ -46,7 +46,7 @@ class NatureDQN(DQN):
     All periods are in agent steps summed over the envs: `train_freq=4` is one update per 4 steps at any `n_envs`.
     Stacked grey frames go to a `FrameReplayBuffer` unless `replay_buffer_class` says otherwise.
 
-    :param precision: `fp32`, `bf16` for the conv stack, or `auto`: bf16 on a CPU that has it in hardware
+    :param precision: `fp32`, `bf16` for the conv stack, or `auto`: whichever is quicker for this network here
     :param target_network: False takes the targets from the trained network
     :param exploration_steps: length of epsilon's decay, from the end of the warm-up.
         An `exploration_fraction`, when given, overrides it with SB3's schedule.

@@ -1,13 +1,14 @@
 """From the emulator's screen to the agent's grey image, equal to Pillow's to the bit."""
 
 from collections.abc import Sequence
+from functools import cache
 
-import cv2
 import numpy as np
 from ale_py import ALEInterface
 from PIL import Image
 
 from sb3_nature import settings
+from sb3_nature.kernels import pixels
 
 TUTORIAL_SIZE = (110, 84)
 TUTORIAL_CROP = (17, 101)
@@ -23,8 +24,23 @@ def _pair(name: str, value: Sequence[int], expected: str) -> tuple[int, int]:
     return settings.whole(0, 4096)(name, value[0]), settings.whole(0, 4096)(name, value[1])
 
 
+@cache
+def _bilinear(source: int, target: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each output pixel's first source pixel, and the fixed-point weights from there on.
+
+    The filter is a triangle that reaches the neighbouring centres of the coarser grid.
+    """
+    scale = source / target
+    centres = (np.arange(target)[:, None] + 0.5) * scale
+    weights = np.maximum(1 - np.abs((np.arange(source) - centres + 0.5) * (1 / max(scale, 1))), 0)
+    weights = (0.5 + weights / weights.cumsum(axis=1)[:, -1:] * 2**pixels.FRACTION_BITS).astype(np.int32)
+    window = (weights > 0).sum(axis=1).max()
+    firsts = np.minimum((weights > 0).argmax(axis=1), source - window)
+    return firsts, np.take_along_axis(weights, firsts[:, None] + np.arange(window), axis=1)
+
+
 class ResizeCrop:
-    """Pillow's bilinear resize, then a choice of rows. OpenCV's resizes are up to 75 grey levels away from it.
+    """Pillow's bilinear resize in a fifth of its time, then a choice of rows. OpenCV's are up to 75 levels off.
 
     :param size: (rows, columns) after the resize
     :param crop: (first row kept, first row dropped after it), or None for all rows
@@ -47,9 +63,9 @@ class ResizeCrop:
         return ResizeCrop((rows, round(self.columns * factor)), (top, top + height))
 
     def __call__(self, grey: np.ndarray) -> np.ndarray:
-        image = Image.frombuffer("L", grey.shape[::-1], grey, "raw", "L", 0, 1)
-        resized = np.asarray(image.resize((self.columns, self.rows), Image.Resampling.BILINEAR))
-        return resized[self.top : self.bottom, :, None].copy()
+        tops, down = _bilinear(grey.shape[0], self.rows)
+        kept = slice(self.top, self.bottom)
+        return pixels.resize(grey, *_bilinear(grey.shape[1], self.columns), tops[kept], down[kept])
 
 
 class RgbScreen:
@@ -66,40 +82,29 @@ class RgbScreen:
 
 
 class PaletteScreen:
-    """The same result as `RgbScreen` in a third of the time, from the emulator's one byte per pixel.
+    """The same result as `RgbScreen` in a tenth of the time, from the emulator's one byte per pixel.
 
     ALE's own grey screen is no substitute: it differs from Pillow's in some games, and the maximum of two grey
     frames is not the grey of their RGB maximum. So the grey of each pair of colours is tabled. ALE does not
     publish its palette; each colour is read from the RGB screen the first time it shows.
     """
 
-    _UNSEEN = 255
-
     def __init__(self, ale: ALEInterface) -> None:
         self._ale = ale
-        self._colours = np.full((256, 3), self._UNSEEN, np.uint8)
-        self._tabulate()
+        self._colours = np.zeros((256, 3), np.uint8)
+        self._known = np.zeros(256, bool)
+        self._pair_grey = np.zeros((256, 256), np.uint8)
 
-    def _tabulate(self) -> None:
-        self._pair_grey = to_grey(np.maximum(self._colours[:, None], self._colours[None]))
-        self._grey = self._pair_grey.diagonal().copy()
-
-    def grab(self, observation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the current screen as palette indices and as grey."""
+    def grab(self, observation: np.ndarray) -> np.ndarray:
+        """Return the current screen as palette indices."""
         indices = self._ale.getScreen()
-        grey = cv2.LUT(indices, self._grey)
-        if grey.max() == self._UNSEEN:
-            self._colours[indices] = self._ale.getScreenRGB()
-            self._tabulate()
-            grey = cv2.LUT(indices, self._grey)
-        return indices.ravel(), grey
+        if not pixels.all_known(indices, self._known):
+            self._colours[indices], self._known[indices] = self._ale.getScreenRGB(), True
+            self._pair_grey = to_grey(np.maximum(self._colours[:, None], self._colours[None]))
+        return indices
 
-    def rgb_maximum(self, first: tuple[np.ndarray, np.ndarray], second: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        colours = [self._colours.take(indices, axis=0) for indices, _ in (first, second)]
-        return np.maximum(*colours).reshape(*second[1].shape, 3)
+    def rgb_maximum(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.maximum(self._colours.take(first, axis=0), self._colours.take(second, axis=0))
 
-    def grey_maximum(self, first: tuple[np.ndarray, np.ndarray], second: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        changed = (first[0] != second[0]).nonzero()[0]
-        grey = second[1].copy()
-        grey.ravel()[changed] = self._pair_grey[first[0][changed], second[0][changed]]
-        return grey
+    def grey_maximum(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return pixels.look_up_pairs(first, second, self._pair_grey)

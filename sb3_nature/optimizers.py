@@ -5,7 +5,7 @@ from typing import Any
 
 import torch as th
 
-_CPU_BLOCK = 49_152  # elements: the five arrays of a block stay in a core's cache through the rule's seven passes
+from sb3_nature.kernels import rmsprop
 
 
 class NatureRMSprop(th.optim.Optimizer):
@@ -31,13 +31,12 @@ class NatureRMSprop(th.optim.Optimizer):
                 if not self.state[weight]:
                     self.state[weight].update(grad_avg=th.zeros_like(weight), square_avg=th.zeros_like(weight))
             arrays = [(w, w.grad, self.state[w]["grad_avg"], self.state[w]["square_avg"]) for w in weights]
-            if weights[0].is_cuda:
+            if all(t.is_cpu and t.dtype == th.float32 and t.is_contiguous() for each in arrays for t in each):
+                for tensors in arrays:
+                    flat = (tensor.detach().numpy().reshape(-1) for tensor in tensors)
+                    rmsprop.step(*flat, *(float(group[name]) for name in ("lr", "alpha", "eps")))
+            else:
                 self._apply(group, *map(list, zip(*arrays, strict=True)))
-                continue
-            for tensors in arrays:
-                rows = max(_CPU_BLOCK * len(tensors[0]) // tensors[0].numel(), 1) if tensors[0].dim() else 0
-                for block in zip(*(each.split(rows) if rows else [each] for each in tensors), strict=True):
-                    self._apply(group, *([each] for each in block))
 
     @staticmethod
     def _apply(group: dict[str, Any], *arrays: list[th.Tensor]) -> None:

@@ -19,7 +19,7 @@ from sb3_nature.env_access import play_real_games
 from sb3_nature.errors import UserError
 from sb3_nature.files import replacing
 from sb3_nature.scoring import Game, Scorekeeper
-from sb3_nature.updates.passes import make_passes
+from sb3_nature.updates.sparse import make_passes
 from sb3_nature.video_panel import Panel, enlarged
 from sb3_nature.wrappers import FRAMES_PER_SECOND
 
@@ -41,7 +41,7 @@ class _Recording:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         env, rng, keeper = self.env, np.random.default_rng(self.seed), Scorekeeper(self.env)
-        passes = make_passes(self.agent.model.q_net)
+        passes = make_passes(self.agent.model.q_net, standing=True)
         env.seed(self.seed)
         obs = env.reset()
         while self.game is None:

@@ -14,9 +14,9 @@ from sb3_nature import NatureDQN
 from sb3_nature.losses import action_gap, next_value, td_loss, td_target
 from sb3_nature.networks import DuelingHead, NatureExtractor, Nips2013Extractor
 from sb3_nature.optimizers import NatureRMSprop
-from sb3_nature.policies import Nips2013Policy
+from sb3_nature.policies import NaturePolicy, Nips2013Policy
 from sb3_nature.updates import OverlappedUpdate, Update, choose_precision
-from sb3_nature.updates.passes import ConvStackPasses
+from sb3_nature.updates.sparse import SparsePasses
 
 
 def filled(env=None, policy="CnnPolicy", **options):
@@ -77,18 +77,19 @@ def test_frame_differences_are_four_times_each_change_and_a_quarter_of_the_newes
     th.testing.assert_close(differencing(x), plain(th.cat([4 * (x[:, 1:] - x[:, :-1]), x[:, 3:] / 4], dim=1)))
 
 
-def test_the_papers_rmsprop_follows_the_rule_worked_in_numpy():
+@pytest.mark.parametrize(("dtype", "tolerance"), [(th.float64, 1e-12), (th.float32, 3e-6)])
+def test_the_papers_rmsprop_follows_the_rule_worked_in_numpy(dtype, tolerance):
     rng = np.random.default_rng(0)
-    w, m, v = rng.normal(size=(70, 1500)), 0, 0  # more than one block
-    weight = th.nn.Parameter(th.tensor(w))
+    w, m, v = rng.normal(size=(7, 150)), 0, 0
+    weight = th.nn.Parameter(th.tensor(w, dtype=dtype))
     optimizer = NatureRMSprop([weight])
     for _ in range(20):
         summed = rng.normal(size=w.shape) * rng.choice([0.001, 1, 30])
         m, v = 0.95 * m + 0.05 * summed, 0.95 * v + 0.05 * summed**2
         w = w - 0.00025 * summed / np.sqrt(v - m**2 + 0.01)
-        weight.grad = th.tensor(summed / 32)  # SB3's loss is a mean
+        weight.grad = th.tensor(summed / 32, dtype=dtype)  # SB3's loss is a mean
         optimizer.step()
-    np.testing.assert_allclose(weight.detach(), w, atol=1e-12, rtol=0)
+    np.testing.assert_allclose(weight.detach(), w, atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize("max_grad_norm", [10, 0.01])
@@ -151,11 +152,13 @@ def test_bf16_gradients_point_as_fp32s_and_the_weights_stay_fp32():
 
 
 @pytest.mark.parametrize(("avx512", "onednn", "expected"), [(1, 1, "bf16"), (1, 0, "fp32"), (0, 1, "fp32")])
-def test_auto_is_bf16_only_where_both_tests_find_it(avx512, onednn, expected, monkeypatch):
-    policy = NatureDQN("CnnPolicy", atari(), device="cpu").policy
+def test_auto_is_bf16_only_for_torchs_convolutions_where_both_tests_find_it(avx512, onednn, expected, monkeypatch):
+    two_frames, four_frames = (
+        NaturePolicy(spaces.Box(0, 255, (frames, 84, 84), np.uint8), spaces.Discrete(2), float) for frames in (2, 4)
+    )
     monkeypatch.setattr(th.cpu, "_is_avx512_bf16_supported", lambda: avx512)
     monkeypatch.setattr(th.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: onednn)
-    assert choose_precision(policy) == expected
+    assert (choose_precision(two_frames), choose_precision(four_frames)) == (expected, "fp32")
 
 
 @pytest.mark.parametrize("options", [{}, {"double_q": True, "prioritized_replay": True}, {"target_network": False}])
@@ -175,13 +178,13 @@ def test_the_same_seed_gives_the_same_weights_whatever_the_threads_timing(two_th
         options = {"learning_starts": 40, "batch_size": 4, "exploration_steps": 0, "target_update_interval": 50}
         return weights(NatureDQN(Nips2013Policy, atari(), seed=0, device="cpu", **options).learn(200))
 
-    first, rng, gradients = run(), np.random.default_rng(0), ConvStackPasses._conv_gradients
-    monkeypatch.setattr(ConvStackPasses, "_conv_gradients", lambda *a: time.sleep(rng.random() / 100) or gradients(*a))
+    first, rng, gradients = run(), np.random.default_rng(0), SparsePasses._dense_gradient
+    monkeypatch.setattr(SparsePasses, "_dense_gradient", lambda *a: time.sleep(rng.random() / 100) or gradients(*a))
     assert th.equal(first, run())
     assert th.get_num_threads() == 2
 
 
 def test_an_error_on_the_helper_thread_reaches_the_caller(two_threads, monkeypatch):
-    monkeypatch.setattr(ConvStackPasses, "_conv_backward", lambda *a, **k: 1 / 0)
+    monkeypatch.setattr(SparsePasses, "backward", lambda *a: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         NatureDQN(Nips2013Policy, atari(), learning_starts=8, batch_size=4, device="cpu").learn(40)

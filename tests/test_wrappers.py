@@ -8,6 +8,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecFrameStack
 
+from sb3_nature.images import ResizeCrop
 from sb3_nature.stacking import PackedStack, speed_up_stacking
 from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 from sb3_nature.wrappers import GrayResizeCrop, MountainCarShaping, NatureAtari
@@ -48,6 +49,17 @@ def test_the_protocol_equals_sb3s_noops_and_rgb_maximum_followed_by_pillow(game,
         (image, reward, *_), (rgb, expected, *_) = ours.step(action), naive.step(action)
         assert np.array_equal(image, pillow(rgb, **view))
         assert reward == expected
+
+
+def test_any_image_at_any_size_equals_pillows_to_the_bit():
+    rng = np.random.default_rng(0)
+    for _ in range(150):
+        height, width, rows, columns = map(int, rng.integers(1, rng.choice([6, 260]), size=4))
+        top = int(rng.integers(rows))
+        noise = rng.choice([0, 255, *rng.integers(256, size=2)], size=(height, width)).astype(np.uint8)
+        grey = noise[np.sort(rng.integers(height, size=height))]  # some rows repeat, as on a screen
+        expected = pillow(grey, (columns, rows), slice(top, None))
+        assert np.array_equal(ResizeCrop((rows, columns), (top, rows))(grey), expected)
 
 
 def test_a_wrapper_below_that_changes_the_screen_is_not_bypassed():

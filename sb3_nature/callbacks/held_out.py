@@ -10,6 +10,7 @@ from sb3_nature import layout
 from sb3_nature.buffers.base import ColumnReplayBuffer
 from sb3_nature.callbacks.periodic import PeriodicCallback
 from sb3_nature.files import write_text
+from sb3_nature.updates.sparse import make_passes
 
 _N_STATES = 500
 _BATCH = 50
@@ -45,8 +46,8 @@ class HeldOutQCallback(PeriodicCallback):
             slots = rng.choice(model.replay_size, min(_N_STATES, model.replay_size), replace=False)
             self.states = model.replay_buffer.transitions(slots, model.get_vec_normalize_env()).observations  # type: ignore[attr-defined]
         assert self.states is not None
-        with th.no_grad():
-            values = [model.q_net(batch.contiguous().to(model.device)).amax(1) for batch in self.states.split(_BATCH)]
+        passes = make_passes(model.q_net)
+        values = [passes.q_values(batch.to(model.device)).amax(1) for batch in self.states.split(_BATCH)]
         mean = float(th.cat(values).mean())
         self.logger.record("train/held_out_q", mean)
         self.csv += f"{model.num_timesteps},{mean:.6g}\n"

@@ -9,6 +9,7 @@ from sb3_nature.updates.eager import Recipe, Update
 from sb3_nature.updates.graphed import GraphedUpdate
 from sb3_nature.updates.overlapped import OverlappedUpdate
 from sb3_nature.updates.passes import is_conv_stack
+from sb3_nature.updates.sparse import SparsePasses
 
 __all__ = [
     "GraphedUpdate",
@@ -25,8 +26,9 @@ _SMALL_NETWORK = 200_000  # weights; below this a second thread costs more than 
 
 
 def choose_precision(policy: DQNPolicy) -> str:
-    """Return what `precision: auto` means here."""
-    return "bf16" if policy.device.type == "cpu" and is_conv_stack(policy.q_net) and has_native_bf16() else "fp32"
+    """Return what `precision: auto` means here. bf16 halves the cost of arithmetic; `SparsePasses` saves more."""
+    by_torch = policy.device.type == "cpu" and is_conv_stack(policy.q_net) and not SparsePasses.supports(policy.q_net)
+    return "bf16" if by_torch and has_native_bf16() else "fp32"
 
 
 def choose_threads(policy: DQNPolicy) -> int:

@@ -15,7 +15,8 @@ from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_nature.buffers.base import PrioritizedSamples
 from sb3_nature.losses import action_gap, next_value, td_loss, td_target
-from sb3_nature.updates.passes import is_conv_stack, make_passes
+from sb3_nature.updates.passes import is_conv_stack
+from sb3_nature.updates.sparse import make_passes
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,9 @@ class Update:
         self.recipe = recipe
         self.optimizer = recipe.policy.optimizer
         self.online = make_passes(recipe.policy.q_net, recipe.precision)
-        self.target = (
-            make_passes(recipe.policy.q_net_target, recipe.precision) if recipe.target_network else self.online
-        )
+        self.target = self.online
+        if recipe.target_network:
+            self.target = make_passes(recipe.policy.q_net_target, recipe.precision, standing=True)
         self._weights = list(recipe.policy.q_net.parameters())
         #: A conv stack has no dropout or batch norm, so it is spared switching modes twice an update
         self.needs_training_mode = not is_conv_stack(recipe.policy.q_net)
@@ -76,8 +77,9 @@ class Update:
 
     def targets(self, batch: Any) -> th.Tensor:
         recipe = self.recipe
-        chooser = self.online.q_values(batch.next_observations) if recipe.double_q and recipe.target_network else None
-        values = next_value(self.target.q_values(batch.next_observations), chooser)
+        next_obs = self.target.prepare(batch.next_observations)
+        chooser = self.online.q_values(next_obs) if recipe.double_q and recipe.target_network else None
+        values = next_value(self.target.q_values(next_obs), chooser)
         return td_target(
             batch.rewards, values, batch.dones, recipe.gamma if batch.discounts is None else batch.discounts
         )
@@ -102,10 +104,10 @@ class Update:
         limit = self.recipe.max_grad_norm
         with denormals_flushed():
             if limit < math.inf:
-                grads = [weight.grad for weight in self._weights if weight.grad is not None]
-                norm = th.linalg.vector_norm(th.stack(th._foreach_norm(grads)))
+                grads = {weight: weight.grad for weight in self._weights if weight.grad is not None}
+                norm = th.linalg.vector_norm(th.stack(th._foreach_norm([*(grads | self.online.known_norms).values()])))
                 if norm.is_cuda or norm > limit:  # on a GPU, asking would cost more than multiplying by 1
-                    th._foreach_mul_(grads, (limit / (norm + 1e-6)).clamp_(max=1))
+                    th._foreach_mul_([*grads.values()], (limit / (norm + 1e-6)).clamp_(max=1))
             update_learning_rate(self.optimizer, learning_rate)
             self.optimizer.step()
         self.online.refresh()

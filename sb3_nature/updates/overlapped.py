@@ -56,7 +56,7 @@ class OverlappedUpdate(Update):
         for _ in range(count):
             step = self._start_step()
             batch = self.sample(batch_size)
-            forward = self._helper.submit(self.online.forward, batch.observations)
+            forward = self._helper.submit(self.online.forward, self.online.prepare(batch.observations))
             if step and (self.recipe.double_q or not self.recipe.target_network):
                 step.result()  # these targets read the trained weights
             targets = self.targets(batch)

@@ -1,5 +1,6 @@
 """Forward and backward passes of a Q-network, quick ones for the papers' conv stacks and autograd for the rest."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -39,9 +40,15 @@ class Passes:
         self.network = network
         self.dtype = dtype
         self.device = network.device
+        #: The norms of some weights' gradients, where `backward` can tell them more quickly than torch
+        self.known_norms: dict[th.Tensor, th.Tensor] = {}
 
     def refresh(self) -> None:
         """Take note of changed weights."""
+
+    def prepare(self, obs: Any) -> Any:
+        """Do the part of `forward` that needs no weights. `forward` takes the result in place of `obs`."""
+        return obs
 
     def forward(self, obs: Any) -> tuple[th.Tensor, Any]:
         """Return the Q-values, (batch, n_actions), and what `backward` needs of this pass."""
@@ -68,23 +75,56 @@ class Passes:
         return self.q_values(tensors).cpu().numpy().argmax(axis=1)
 
 
-class ConvStackPasses(Passes):
-    """Runs a conv stack on working copies of its weights, and the layers after its dense product through autograd.
+class WrittenOutPasses(Passes, ABC):
+    """Base of the passes that run a conv stack themselves, and the layers after its dense product through autograd."""
+
+    def __init__(self, network: QNetwork, dtype: th.dtype) -> None:
+        super().__init__(network, dtype)
+        extractor: Any = network.features_extractor
+        self._layers: list[Any] = [*extractor.cnn[:-1:2], extractor.linear[0]]
+        self._head = nn.Sequential(*extractor.linear[1:], *network.q_net)
+        scaled = network.normalize_images and network.observation_space.dtype == np.uint8
+        self._input_scale = 1 / 255 if scaled else 1.0
+        self._mixing = getattr(extractor, "mixing", None)
+        self._gradients: dict[th.Tensor, th.Tensor] = {}
+        self._parameters = [weight for layer in self._layers for weight in layer.parameters()]
+        self._addresses: list[int] = []
+        self.refresh()
+
+    def refresh(self) -> None:
+        # `load_from_vector` gives the weights new memory.
+        if (addresses := [weight.data_ptr() for weight in self._parameters]) != self._addresses:
+            self._addresses = addresses
+            self._attach()
+        self._copy_weights()
+
+    @abstractmethod
+    def _attach(self) -> None:
+        """Make the views of the weights, and the room for their working copies."""
+
+    @abstractmethod
+    def _copy_weights(self) -> None:
+        """Bring the working copies up to date."""
+
+    def _gradient_of(self, weight: th.Tensor) -> th.Tensor:
+        """Return `weight.grad`, in the same memory each time: fresh megabytes would cost their page faults."""
+        if weight not in self._gradients:
+            self._gradients[weight] = th.empty_like(weight)
+        weight.grad = self._gradients[weight]
+        return weight.grad
+
+
+class ConvStackPasses(WrittenOutPasses):
+    """Runs a conv stack with torch's convolutions, on working copies of its weights.
 
     The copies are channels-last and in `dtype`, and are made once per update, not once per pass. The first layer's
     copy includes the division by 255 and any mixing of frames, so pixels enter as whole numbers, which bf16 holds
     exactly. The backward pass is written out so that each layer's weight gradient is a task of its own.
     """
 
-    def __init__(self, network: QNetwork, dtype: th.dtype) -> None:
-        super().__init__(network, dtype)
-        extractor: Any = network.features_extractor
-        self._layers: list[Any] = [*extractor.cnn[:-1:2], extractor.linear[0]]
+    def _attach(self) -> None:
+        dtype = self.dtype
         self._strides = [layer.stride for layer in self._layers[:-1]]
-        self._head = nn.Sequential(*extractor.linear[1:], *network.q_net)
-        scaled = network.normalize_images and network.observation_space.dtype == np.uint8
-        self._input_scale = 1 / 255 if scaled else 1.0
-        self._mixing = getattr(extractor, "mixing", None)
         self._weights = [layer.weight.detach().to(dtype, memory_format=th.channels_last) for layer in self._layers[:-1]]
         self._weights[0] = self._weights[0].clone()
         self._weights.append(self._layers[-1].weight.detach().to(dtype))
@@ -96,10 +136,8 @@ class ConvStackPasses(Passes):
             for copy, original in zip((self._weights + self._biases)[1:], originals[1:], strict=True)
             if copy.data_ptr() != original.data_ptr()
         ]
-        self._gradients: dict[th.Tensor, th.Tensor] = {}
-        self.refresh()
 
-    def refresh(self) -> None:
+    def _copy_weights(self) -> None:
         first = (
             self._first_weight if self._mixing is None else th.einsum("omhw,mf->ofhw", self._first_weight, self._mixing)
         )
@@ -132,13 +170,6 @@ class ConvStackPasses(Passes):
             grad, inputs, weight, [len(weight)], self._strides[index], (0, 0), (1, 1), False, (0, 0), 1, wanted
         )
 
-    def _gradient_of(self, weight: th.Tensor) -> th.Tensor:
-        """Return `weight.grad`, in the same memory each time: fresh megabytes would cost their page faults."""
-        if weight not in self._gradients:
-            self._gradients[weight] = th.empty_like(weight)
-        weight.grad = self._gradients[weight]
-        return weight.grad
-
     def _conv_gradients(self, index: int, grad: th.Tensor, inputs: th.Tensor) -> None:
         _, of_weight, of_bias = self._conv_backward(index, grad, inputs, of_input=False)
         self._gradient_of(self._layers[index].bias).copy_(of_bias)
@@ -155,8 +186,3 @@ class ConvStackPasses(Passes):
             th.mm(grad.T, inputs, out=self._gradient_of(layer.weight))
         else:
             self._gradient_of(layer.weight).copy_(grad.T @ inputs)
-
-
-def make_passes(network: QNetwork, precision: str = "fp32") -> Passes:
-    kind = ConvStackPasses if is_conv_stack(network) else Passes
-    return kind(network, th.bfloat16 if precision == "bf16" else th.float32)

@@ -1,0 +1,210 @@
+"""A conv stack that works once on each distinct patch, forward and backward.
+
+A layer's input is a table with a row of channels per distinct patch of the layer below. Its output for a patch is
+the sum, over the kernel's positions (taps), of one input row times that tap's (in, out) matrix. Each distinct pair
+of row and tap is multiplied once. Backward, the gradients of all uses of a pair are summed first.
+
+The first table has a row per distinct cell of 4x4 pixels, so a first layer of stride 4 is one of stride 1 on cells.
+It holds each pixel's oldest frame and the changes since, most of which are 0.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_nature.kernels import kernel
+from sb3_nature.kernels.patches import distinct_patches
+from sb3_nature.kernels.products import LANES, matrix, times, transpose, transposed_times
+from sb3_nature.kernels.vectors import add_scaled, load, store, zeros
+
+FRAMES = 4  # so that a pixel is one uint32
+CELL = 4
+
+
+class Layer(NamedTuple):
+    """A convolution. Its first four arrays share their memory with torch's tensors."""
+
+    weight: np.ndarray  #: flat
+    weight_grad: np.ndarray
+    bias: np.ndarray  #: (1, out)
+    bias_grad: np.ndarray
+    taps: np.ndarray  #: (taps, in, out), a copy of the weight
+    order: np.ndarray  #: (taps, in * out), where in `weight` each number of a tap comes from
+    basis: np.ndarray  #: (in, in): torch's input is a row of ours times this
+    basis_transposed: np.ndarray
+
+
+@kernel
+def copy_weights(layers: tuple[Layer, ...]) -> None:
+    for layer in layers:
+        plain = matrix(*layer.taps.shape[1:])
+        values = plain.reshape(-1)
+        for tap in range(len(layer.taps)):
+            for i in range(len(values)):
+                values[i] = layer.weight[layer.order[tap, i]]
+            times(layer.basis, plain, layer.taps[tap])
+
+
+@kernel
+def copy_dense_weight(weight: np.ndarray, taps: np.ndarray) -> None:
+    """Lay out a dense layer as a convolution whose taps are the places of its input."""
+    places, channels, _ = taps.shape
+    for first in range(0, len(weight), LANES):
+        for channel in range(channels):
+            for place in range(places):
+                for unit in range(first, first + LANES):
+                    taps[place, channel, np.uintp(unit)] = weight[np.uintp(unit), np.uintp(channel * places + place)]
+
+
+@kernel
+def index(pixels: np.ndarray, windows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the table of cells, and for each layer the input rows of each of its patches, (patches, taps).
+
+    The last of these is the dense layer's, whose patches are the images.
+
+    :param pixels: (batch, height, width)
+    :param windows: the side and stride of each convolution
+    """
+    numbers, cells = distinct_patches(pixels, np.int64(CELL), np.int64(CELL))
+    table = matrix(len(cells), cells.shape[1] * FRAMES)
+    frames, changes = cells.reshape(-1).view(np.uint8), table.reshape(-1)
+    for i in range(cells.size):
+        before = np.float32(0)
+        for frame in range(FRAMES):
+            value = np.float32(frames[np.uintp(i * FRAMES + frame)])
+            changes[np.uintp(i * FRAMES + frame)], before = value - before, value
+    contents = []
+    for side, stride in windows:
+        numbers, patches = distinct_patches(numbers, side, stride)
+        contents.append(patches)
+    contents.append(numbers.reshape(len(pixels), -1))
+    return table, contents
+
+
+@kernel
+def _rows_of_tap(contents: np.ndarray, tap: int, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct input rows under a tap, and each patch's place among them."""
+    place_of_row = np.full(n_rows, -1, np.int32)
+    rows, places, count = np.empty(len(contents), np.uint32), np.empty(len(contents), np.uint32), 0
+    for patch in range(len(contents)):
+        row = rows[np.uintp(count)] = contents[patch, tap]
+        new = place_of_row[row] < 0
+        places[patch] = place_of_row[row] = place_of_row[row] + new * (count + 1)  # a branch would be mispredicted
+        count += new
+    return rows[:count], places
+
+
+@kernel
+def _take(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    out = matrix(len(rows), table.shape[1])
+    for i in range(len(rows)):
+        for column in range(0, table.shape[1], LANES):
+            store(load(zeros(LANES), table, rows[i], column), out, i, column)
+    return out
+
+
+@kernel
+def _add_row(source: np.ndarray, row: int, out: np.ndarray, out_row: int) -> None:
+    for column in range(0, out.shape[1], LANES):
+        before = load(zeros(LANES), out, out_row, column)
+        store(add_scaled(before, 1.0, load(before, source, row, column)), out, out_row, column)
+
+
+@kernel
+def _add_to_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(rows)):
+        _add_row(source, i, out, np.intp(rows[i]))
+
+
+@kernel
+def _zeros(rows: int, columns: int) -> np.ndarray:
+    out = matrix(rows, columns)
+    out.reshape(-1)[:] = 0
+    return out
+
+
+@kernel
+def convolve(inputs: np.ndarray, contents: np.ndarray, taps: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """Return a layer's output, before its ReLU, for each patch of `contents`."""
+    out = _take(bias, np.zeros(len(contents), np.uint32))
+    products = matrix(len(contents), out.shape[1])
+    for tap in range(len(taps)):
+        rows, places = _rows_of_tap(contents, tap, len(inputs))
+        times(_take(inputs, rows), taps[tap], products)
+        for patch in range(len(out)):
+            _add_row(products, np.intp(places[patch]), out, patch)
+    return out
+
+
+@kernel
+def forward(cells: np.ndarray, contents: tuple[np.ndarray, ...], layers: tuple[Layer, ...]) -> list[np.ndarray]:
+    """Return the first layer's input, then each layer's output."""
+    tables = [cells]
+    for i, layer in enumerate(layers):
+        tables.append(convolve(tables[-1], contents[i], layer.taps, layer.bias))
+        values = tables[-1].reshape(-1)
+        for j in range(len(values)):
+            values[j] = 0 if values[j] <= 0 else values[j]  # a NaN stays
+    return tables
+
+
+@kernel
+def flatten(table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Return (batch, channels * places), as torch's `Flatten` orders it, from `numbers` of (batch, places)."""
+    batch, places = numbers.shape
+    flat = matrix(batch, table.shape[1] * places)
+    for image in range(batch):
+        for place in range(places):
+            for channel in range(table.shape[1]):
+                flat[image, np.uintp(channel * places + place)] = table[numbers[image, place], channel]
+    return flat
+
+
+@kernel
+def _convolve_backward(
+    inputs: np.ndarray, contents: np.ndarray, layer: Layer, out: np.ndarray, grad: np.ndarray, input_grad: np.ndarray
+) -> None:
+    """Fill the layer's gradients, and add to `input_grad` unless it is empty."""
+    layer.bias_grad[:] = 0
+    for patch in range(len(out)):
+        for channel in range(out.shape[1]):
+            grad[patch, channel] = grad[patch, channel] if out[patch, channel] > 0 else 0
+        _add_row(grad, patch, layer.bias_grad, np.intp(0))
+    n_in, n_out = layer.taps.shape[1:]
+    tap_grad, plain_grad, turned = matrix(n_in, n_out), matrix(n_in, n_out), matrix(n_out, n_in)
+    dirty = np.full(n_in, -1, np.int64)
+    for tap in range(len(layer.taps)):
+        rows, places = _rows_of_tap(contents, tap, len(inputs))
+        taken, summed = _take(inputs, rows), _zeros(len(rows), out.shape[1])
+        _add_to_rows(grad, places, summed)
+        transposed_times(taken, summed, tap_grad, dirty)
+        times(layer.basis_transposed, tap_grad, plain_grad)
+        for i, value in enumerate(plain_grad.reshape(-1)):
+            layer.weight_grad[layer.order[tap, i]] = value
+        if len(input_grad):
+            transpose(layer.taps[tap], np.int64(0), np.int64(0), turned)
+            times(summed, turned, taken)
+            _add_to_rows(taken, rows, input_grad)
+
+
+@kernel
+def backward(
+    dense_grad: np.ndarray,
+    dense_weight: np.ndarray,
+    tables: tuple[np.ndarray, ...],
+    contents: tuple[np.ndarray, ...],
+    layers: tuple[Layer, ...],
+) -> None:
+    """Fill the layers' gradients from that of the dense layer's output. It is one call, so it waits for no GIL."""
+    numbers = contents[-1]
+    batch, places = numbers.shape
+    flat, grad = matrix(batch, dense_weight.shape[1]), _zeros(*tables[-1].shape)
+    times(dense_grad, dense_weight, flat)
+    for image in range(batch):
+        for place in range(places):
+            for channel in range(grad.shape[1]):
+                grad[numbers[image, place], channel] += flat[image, np.uintp(channel * places + place)]
+    for i in range(len(layers) - 1, -1, -1):
+        input_grad = _zeros(len(tables[i]) if i else 0, tables[i].shape[1])
+        _convolve_backward(tables[i], contents[i], layers[i], tables[i + 1], grad, input_grad)
+        grad = input_grad

@@ -1,0 +1,177 @@
+"""Matrix products that skip the zeros of their left factor. After a ReLU, half or more of it is zeros.
+
+Matrices are C-contiguous float32, and their rows are a multiple of `LANES` long.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from sb3_nature.kernels import kernel
+from sb3_nature.kernels.vectors import (
+    add_scaled,
+    load,
+    lowest_bit,
+    nonzero_bits,
+    prefetch,
+    store,
+    transpose_8x8,
+    width_of,
+    zeros,
+)
+
+LANES = 16  # the floats in a cache line
+TILE = 64  # a 64x64 tile stays in the first-level cache, and a row's nonzeros are the bits of one integer
+#: A matrix, and the row and column at which a tile of it starts
+Tile = tuple[np.ndarray, int, int]
+#: A tile of a left factor; each row's nonzeros and the rows to do, as bits; and whether its product starts a sum
+Left = tuple[np.ndarray, int, int, np.ndarray, int, bool]
+
+
+@kernel
+def matrix(rows: int, columns: int) -> np.ndarray:
+    """Return an empty matrix that starts a cache line. A load that straddles two lines costs double."""
+    memory = np.empty(rows * columns + LANES, np.float32)
+    skipped = -(np.int64(memory.ctypes.data) // 4) % LANES
+    return memory[skipped : skipped + rows * columns].reshape(rows, columns)
+
+
+@kernel
+def _row_bits(a: np.ndarray, top: int, left: int, bits: np.ndarray) -> int:
+    """Note the nonzeros in each row of the tile at `a[top, left]`, and return the columns that have any."""
+    columns = 0
+    for i in range(min(TILE, len(a) - top)):
+        found = 0
+        if left + TILE <= a.shape[1]:
+            found = nonzero_bits(load(zeros(TILE), a, top + i, left))
+        else:
+            for k in range(0, a.shape[1] - left, LANES):
+                found |= nonzero_bits(load(zeros(LANES), a, top + i, left + k)) << k
+        bits[i] = found
+        columns |= found
+    return columns
+
+
+@kernel
+def _column_bits(a: np.ndarray, top: int, left: int, bits: np.ndarray) -> int:
+    """Note the nonzeros in each column of that tile, and return the columns that have any."""
+    bits[:] = 0
+    for k in range(min(TILE, len(a) - top)):
+        for i in range(min(TILE, a.shape[1] - left)):
+            bits[i] |= (1 << k) if a[np.uintp(top + k), np.uintp(left + i)] != 0 else 0
+    columns = 0
+    for i in range(TILE):
+        columns |= (bits[i] != 0) << i
+    return columns
+
+
+@kernel
+def _all_rows(a: np.ndarray, top: int) -> int:
+    return -1 if len(a) - top >= TILE else (1 << (len(a) - top)) - 1
+
+
+@kernel
+def _multiply(zero: Any, a: Left, b: Tile, out: np.ndarray, column: int, ahead: Tile, rows_ahead: int) -> None:
+    """Add the product of two tiles to `out` from `column` on, for as many columns as `zero` has.
+
+    :param ahead: the tile that is needed next. Its `rows_ahead`, as bits, are fetched meanwhile.
+    """
+    left_factor, top, left, bits, rows, overwrite = a
+    right_factor, b_top, b_left = b
+    while rows:
+        i = lowest_bit(rows)
+        rows &= rows - 1
+        for _ in range(2):
+            if rows_ahead:
+                for line in range(0, TILE, LANES):
+                    prefetch(ahead[0], ahead[1] + lowest_bit(rows_ahead), ahead[2] + line)
+                rows_ahead &= rows_ahead - 1
+        total, other = zero if overwrite else load(zero, out, top + i, column), zero
+        remaining = bits[np.uintp(i)]
+        while remaining:
+            k = lowest_bit(remaining)
+            remaining &= remaining - 1
+            factor = left_factor[np.uintp(top + i), np.uintp(left + k)]
+            total = add_scaled(total, factor, load(zero, right_factor, b_top + k, b_left))
+            if width_of(zero) < TILE:  # one narrow sum alone would wait for each of its additions
+                total, other = other, total
+        store(add_scaled(total, 1.0, other) if width_of(zero) < TILE else total, out, top + i, column)
+
+
+@kernel
+def _tile_times(a: Left, b: np.ndarray, out: np.ndarray, ahead: np.ndarray, ahead_top: int, rows_ahead: int) -> None:
+    """Multiply a tile by its rows of `b`, as many columns at a time as the registers hold."""
+    column = np.int64(0)
+    while column < out.shape[1]:
+        remaining = out.shape[1] - column
+        tile, next_tile, wanted = (b, a[2], column), (ahead, ahead_top, column + TILE), rows_ahead * (remaining > TILE)
+        if remaining >= 64:
+            _multiply(zeros(64), a, tile, out, column, next_tile, wanted)
+            column += 64
+        elif remaining >= 32:
+            _multiply(zeros(32), a, tile, out, column, next_tile, wanted)
+            column += 32
+        else:
+            _multiply(zeros(16), a, tile, out, column, next_tile, wanted)
+            column += 16
+
+
+@kernel
+def times(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """Set `out = a @ b`. `out` may have spare rows, and `b` spare columns."""
+    bits = np.empty(TILE, np.int64)
+    for left in range(0, a.shape[1], TILE):
+        for top in range(0, len(a), TILE):
+            used = _row_bits(a, top, left, bits)
+            _tile_times((a, top, left, bits, _all_rows(a, top), left == 0), b, out, b, left, used)
+
+
+@kernel
+def transposed_times(a: np.ndarray, b: np.ndarray, out: np.ndarray, dirty: np.ndarray) -> None:
+    """Set `out = a.T @ b`.
+
+    :param dirty: as bits, the rows of `out` that are not known to be zeros. It is kept up to date.
+    """
+    bits = np.empty(TILE, np.int64)
+    for left in range(0, a.shape[1], TILE):
+        stale, dirty[left // TILE] = dirty[left // TILE] & _all_rows(out, left), 0
+        for top in range(0, len(a), TILE):
+            used = _column_bits(a, top, left, bits)
+            dirty[left // TILE] |= used
+            rows = used if top else used | stale
+            _tile_times((a.T, left, top, bits, rows, top == 0), b, out, out, left, rows)
+
+
+@kernel
+def norm(a: np.ndarray, dirty: np.ndarray) -> float:
+    """Return the norm of a matrix that `transposed_times` has set."""
+    sums = np.zeros(a.shape[1], np.float32)
+    for row in range(len(a)):
+        if dirty[row // TILE] >> (row % TILE) & 1:
+            for column in range(a.shape[1]):
+                sums[column] += a[row, column] * a[row, column]
+    return np.sqrt(sums.astype(np.float64).sum())
+
+
+@kernel
+def transpose(source: np.ndarray, top: int, left: int, out: np.ndarray) -> None:
+    """Fill `out` with the transpose of what starts at `source[top, left]`, as far as `source` goes."""
+    for i in range(0, out.shape[1], 8):
+        for j in range(0, min(len(out), source.shape[1] - left), 8):
+            transpose_8x8(source, top + i, left + j, out, j, i)
+
+
+@kernel
+def times_transposed(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """Set `out = a @ b.T`. `len(b)` is a multiple of `TILE`."""
+    tile, origin = matrix(TILE, TILE), np.int64(0)
+    bits = np.empty((-(-a.shape[1] // TILE), len(a)), np.int64)
+    for left in range(0, a.shape[1], TILE):
+        for top in range(0, len(a), TILE):
+            _row_bits(a, top, left, bits[left // TILE, top:])
+    for column in range(0, len(b), TILE):
+        for left in range(0, a.shape[1], TILE):
+            transpose(b, column, left, tile)
+            for top in range(0, len(a), TILE):
+                factor = (a, top, left, bits[left // TILE, top:], _all_rows(a, top), left == 0)
+                _multiply(zeros(TILE), factor, (tile, origin, origin), out, column, (b, column, left + TILE), ~origin)
