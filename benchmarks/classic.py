@@ -1,6 +1,6 @@
 """CartPole and MountainCar: our files against the zoo's own settings, on the same seeds, in turn.
 
-python benchmarks/classic.py [--seeds 10] [--env CartPole-v1]. Both run the plain command and the same final test.
+python benchmarks/classic.py [--seeds 0 1 2] [--env CartPole-v1]. Both run the plain command and the same final test.
 """
 
 import argparse
@@ -37,19 +37,17 @@ def measure(env_id, seed, stock):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--zoo-seeds", type=int, default=10, help="fewer saves time: the zoo takes minutes a seed")
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(10))
     parser.add_argument("--env", nargs="+", default=list(TESTS))
     args = parser.parse_args()
     for env_id in args.env:
         header(f"{env_id}, seed", "Zoo: seconds", "Result", "Ours: seconds", "Result")
         sides = {True: [], False: []}
-        for seed in range(args.seeds):
+        for seed in args.seeds:
             cells = []
             for stock, results in sides.items():
-                wanted = not stock or seed < args.zoo_seeds
-                results += [measure(env_id, seed, stock)] if wanted else []
-                cells += [f"{value:.0f}" for value in results[-1]] if wanted else ["", ""]
+                results.append(measure(env_id, seed, stock))
+                cells += [f"{value:.0f}" for value in results[-1]]
             row(seed, *cells)
         cells = []
         for results in sides.values():

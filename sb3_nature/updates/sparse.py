@@ -49,6 +49,7 @@ class SparsePasses(WrittenOutPasses):
 
     def __init__(self, network: QNetwork, standing: bool = False) -> None:
         self._standing = standing
+        self._shape = network.observation_space.shape or ()
         super().__init__(network, th.float32)
         self._compile()
         # glibc hands freed memory back, to be faulted in again by the next pass, until it has seen a block this big.
@@ -79,7 +80,7 @@ class SparsePasses(WrittenOutPasses):
     def _compile(self) -> None:
         """Run the kernels once, so that they are compiled before the first step, and before a process forks."""
         with th.no_grad():
-            _, tape = self.forward(th.zeros(2, *self.network.observation_space.shape, dtype=th.uint8))
+            _, tape = self.forward(th.zeros(2, *self._shape, dtype=th.uint8))
         if tape is not None:
             tables, contents, flat, dense = tape
             for task in self._tasks(tables, contents, flat, np.zeros_like(dense)):
@@ -108,7 +109,7 @@ class SparsePasses(WrittenOutPasses):
             convolutions.copy_dense_weight(self._dense_weight, self._dense_taps)
 
     def prepare(self, obs: Any) -> Any:
-        if isinstance(obs, _Indexed) or obs.dtype != th.uint8 or obs.shape[1:] != self.network.observation_space.shape:
+        if isinstance(obs, _Indexed) or obs.dtype != th.uint8 or obs.shape[1:] != self._shape:
             return obs  # torch takes what `VecNormalize` makes, and refuses a wrong size. The kernels check nothing.
         pixels = np.ascontiguousarray(obs.numpy().transpose(0, 2, 3, 1)).view(np.uint32)[..., 0]
         cells, contents = convolutions.index(pixels, self._windows)
