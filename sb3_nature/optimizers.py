@@ -1,11 +1,25 @@
 """The 2015 paper's RMSProp, and the optimisers that a config can name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch as th
 
-from sb3_nature.kernels import rmsprop
+from sb3_nature.kernels import steps
+
+_ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
+
+
+def _addresses(arrays: Sequence[Sequence[Any]]) -> np.ndarray | None:
+    """Return the table that `kernels.steps` takes, or None if it cannot work on these weights and their states."""
+    if arrays and all(
+        all(t is not None and t.is_cpu and t.dtype is th.float32 and t.is_contiguous() for t in row)
+        and row[0].shape == row[1].shape == row[2].shape == row[3].shape
+        for row in arrays
+    ):
+        return np.array([[row[0].numel(), *map(th.Tensor.data_ptr, row)] for row in arrays], np.int64)
+    return None
 
 
 class NatureRMSprop(th.optim.Optimizer):
@@ -31,10 +45,8 @@ class NatureRMSprop(th.optim.Optimizer):
                 if not self.state[weight]:
                     self.state[weight].update(grad_avg=th.zeros_like(weight), square_avg=th.zeros_like(weight))
             arrays = [(w, w.grad, self.state[w]["grad_avg"], self.state[w]["square_avg"]) for w in weights]
-            if all(t.is_cpu and t.dtype == th.float32 and t.is_contiguous() for each in arrays for t in each):
-                for tensors in arrays:
-                    flat = (tensor.detach().numpy().reshape(-1) for tensor in tensors)
-                    rmsprop.step(*flat, *(float(group[name]) for name in ("lr", "alpha", "eps")))
+            if (table := _addresses(arrays)) is not None:
+                steps.nature_rmsprop(table, *(float(group[name]) for name in ("lr", "alpha", "eps")))
             else:
                 self._apply(group, *map(list, zip(*arrays, strict=True)))
 
@@ -72,6 +84,23 @@ def use_fused_kernels(optimizer: th.optim.Optimizer) -> None:
             for weight in group["params"]:
                 if "step" in (state := optimizer.state.get(weight, {})):
                     state["step"] = state["step"].to(weight.device, th.float32)
+
+
+def take_step(optimizer: th.optim.Optimizer) -> None:
+    """Call `optimizer.step()`, or do the same in half the time for a plain Adam on a CPU."""
+    group, *others = optimizer.param_groups
+    plain = type(optimizer) is th.optim.Adam and not (
+        others
+        or any(group[option] for option in ("weight_decay", "amsgrad", "maximize"))
+        or optimizer._optimizer_step_pre_hooks
+        or optimizer._optimizer_step_post_hooks
+        or "step" in vars(optimizer)  # a scheduler is counting the calls
+    )
+    if plain and group["params"][0].is_cpu:
+        table = _addresses([(w, w.grad, *map(optimizer.state.get(w, {}).get, _ADAM_STATE)) for w in group["params"]])
+        if table is not None:
+            return steps.adam(table, *map(float, (group["lr"], *group["betas"], group["eps"])))
+    optimizer.step()
 
 
 def can_be_captured(optimizer: th.optim.Optimizer) -> bool:

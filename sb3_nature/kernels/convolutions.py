@@ -14,7 +14,7 @@ import numpy as np
 
 from sb3_nature.kernels import kernel
 from sb3_nature.kernels.patches import distinct_patches
-from sb3_nature.kernels.products import LANES, matrix, times, transpose, transposed_times
+from sb3_nature.kernels.products import LANES, matrix, rows_times, times, transpose, transposed_times
 from sb3_nature.kernels.vectors import add_scaled, load, store, zeros
 
 FRAMES = 4  # so that a pixel is one uint32
@@ -111,12 +111,6 @@ def _add_row(source: np.ndarray, row: int, out: np.ndarray, out_row: int) -> Non
 
 
 @kernel
-def _add_to_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(rows)):
-        _add_row(source, i, out, np.intp(rows[i]))
-
-
-@kernel
 def _zeros(rows: int, columns: int) -> np.ndarray:
     out = matrix(rows, columns)
     out.reshape(-1)[:] = 0
@@ -130,7 +124,7 @@ def convolve(inputs: np.ndarray, contents: np.ndarray, taps: np.ndarray, bias: n
     products = matrix(len(contents), out.shape[1])
     for tap in range(len(taps)):
         rows, places = _rows_of_tap(contents, tap, len(inputs))
-        times(_take(inputs, rows), taps[tap], products)
+        rows_times(inputs, rows, taps[tap], products, rows[:0])
         for patch in range(len(out)):
             _add_row(products, np.intp(places[patch]), out, patch)
     return out
@@ -144,7 +138,7 @@ def forward(cells: np.ndarray, contents: tuple[np.ndarray, ...], layers: tuple[L
         tables.append(convolve(tables[-1], contents[i], layer.taps, layer.bias))
         values = tables[-1].reshape(-1)
         for j in range(len(values)):
-            values[j] = 0 if values[j] <= 0 else values[j]  # a NaN stays
+            values[j] = np.maximum(values[j], np.float32(0))
     return tables
 
 
@@ -175,16 +169,16 @@ def _convolve_backward(
     dirty = np.full(n_in, -1, np.int64)
     for tap in range(len(layer.taps)):
         rows, places = _rows_of_tap(contents, tap, len(inputs))
-        taken, summed = _take(inputs, rows), _zeros(len(rows), out.shape[1])
-        _add_to_rows(grad, places, summed)
-        transposed_times(taken, summed, tap_grad, dirty)
+        summed, every = _zeros(len(rows), n_out), np.arange(len(rows)).astype(np.uint32)
+        for patch in range(len(out)):
+            _add_row(grad, patch, summed, np.intp(places[patch]))
+        transposed_times(_take(inputs, rows), summed, tap_grad, dirty)
         times(layer.basis_transposed, tap_grad, plain_grad)
         for i, value in enumerate(plain_grad.reshape(-1)):
             layer.weight_grad[layer.order[tap, i]] = value
         if len(input_grad):
             transpose(layer.taps[tap], np.int64(0), np.int64(0), turned)
-            times(summed, turned, taken)
-            _add_to_rows(taken, rows, input_grad)
+            rows_times(summed, every, turned, input_grad, rows)
 
 
 @kernel

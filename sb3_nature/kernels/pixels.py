@@ -1,4 +1,4 @@
-"""Per-pixel work on the emulator's screen."""
+"""Per-pixel work on the emulator's screen. Most of it repeats, so it is looked at 8 pixels at a time."""
 
 import numpy as np
 
@@ -8,21 +8,14 @@ FRACTION_BITS = 22  # of the resize's fixed-point weights, as in Pillow
 
 
 @kernel
-def _repeats_above(image: np.ndarray, row: int) -> bool:
-    difference = np.uint8(row == 0)
-    for column in range(image.shape[1] if row else 0):
-        difference |= image[row, column] ^ image[np.uintp(row - 1), column]
-    return not difference
-
-
-@kernel
 def all_known(indices: np.ndarray, known: np.ndarray) -> bool:
     """Return `known[indices].all()`."""
-    found = True
-    for row in range(len(indices)):
-        if not _repeats_above(indices, row):
-            for column in range(indices.shape[1]):
-                found &= known[indices[row, column]]
+    found, flat = True, indices.reshape(-1)
+    words = flat.view(np.uint64)
+    for word in range(len(words)):
+        if word == 0 or words[word] != words[np.uintp(word - 1)]:
+            for i in range(8):
+                found &= known[flat[np.uintp(8 * word + i)]]
     return found
 
 
@@ -30,14 +23,26 @@ def all_known(indices: np.ndarray, known: np.ndarray) -> bool:
 def look_up_pairs(first: np.ndarray, second: np.ndarray, table: np.ndarray) -> np.ndarray:
     """Return `table[first, second]`."""
     out = np.empty_like(first)
-    for row in range(len(out)):
-        if _repeats_above(first, row) and _repeats_above(second, row):
-            for column in range(out.shape[1]):
-                out[row, column] = out[np.uintp(row - 1), column]
-        else:
-            for column in range(out.shape[1]):
-                out[row, column] = table[first[row, column], second[row, column]]
+    a, b, flat = first.reshape(-1), second.reshape(-1), out.reshape(-1)
+    a_words, b_words, words = a.view(np.uint64), b.view(np.uint64), flat.view(np.uint64)
+    last = np.uintp(0)  # the word that was looked up last
+    for word in range(len(words)):
+        if word and a_words[word] == a_words[last] and b_words[word] == b_words[last]:
+            words[word] = words[last]
+            continue
+        last = np.uintp(word)
+        for i in range(8):
+            pixel = np.uintp(8 * word + i)
+            flat[pixel] = table[a[pixel], b[pixel]]
     return out
+
+
+@kernel
+def _repeats_above(image: np.ndarray, row: int) -> bool:
+    difference = np.uint8(0)
+    for column in range(image.shape[1]):
+        difference = np.uint8(difference | (image[np.uintp(row), column] ^ image[np.uintp(row - 1), column]))
+    return not difference
 
 
 @kernel
@@ -50,22 +55,26 @@ def resize(grey: np.ndarray, lefts: np.ndarray, across: np.ndarray, tops: np.nda
     :param down: as `across`, for rows
     """
     half = 1 << (FRACTION_BITS - 1)
-    narrow = np.empty((len(grey), len(lefts)), np.uint8)
+    fresh, place = np.empty(len(grey), np.intp), np.empty(len(grey), np.uintp)  # the rows that differ from the last
+    count = 0
     for row in range(tops[0], tops[-1] + down.shape[1]):
-        if row > tops[0] and _repeats_above(grey, row):
-            for column in range(len(lefts)):
-                narrow[row, column] = narrow[row - 1, column]
-            continue
+        if count == 0 or not _repeats_above(grey, row):
+            fresh[count] = row
+            count += 1
+        place[row] = count - 1
+    narrow = np.empty((count, len(lefts)), np.uint8)
+    for index in range(count):
+        line = grey[fresh[index]]
         for column in range(len(lefts)):
             total = half
             for i in range(across.shape[1]):
-                total += grey[row, np.uintp(lefts[column] + i)] * across[column, i]
-            narrow[row, column] = total >> FRACTION_BITS
+                total += line[np.uintp(lefts[column] + i)] * across[column, i]
+            narrow[index, column] = total >> FRACTION_BITS
     out, totals = np.empty((len(tops), len(lefts), 1), np.uint8), np.empty(len(lefts), np.int32)
     for row in range(len(tops)):
         totals[:] = half
         for i in range(down.shape[1]):
-            weight, line = down[row, i], narrow[tops[row] + i]
+            weight, line = down[row, i], narrow[place[tops[row] + i]]
             for column in range(len(totals)):
                 totals[column] += line[column] * weight
         for column in range(len(totals)):

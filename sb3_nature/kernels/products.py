@@ -3,7 +3,7 @@
 Matrices are C-contiguous float32, and their rows are a multiple of `LANES` long.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,18 @@ LANES = 16  # the floats in a cache line
 TILE = 64  # a 64x64 tile stays in the first-level cache, and a row's nonzeros are the bits of one integer
 #: A matrix, and the row and column at which a tile of it starts
 Tile = tuple[np.ndarray, int, int]
-#: A tile of a left factor; each row's nonzeros and the rows to do, as bits; and whether its product starts a sum
-Left = tuple[np.ndarray, int, int, np.ndarray, int, bool]
+
+
+class _Left(NamedTuple):
+    """A tile of a left factor, and where its product goes."""
+
+    matrix: np.ndarray
+    rows: np.ndarray  #: up to `TILE` of them
+    left: int  #: its first column
+    bits: np.ndarray  #: the nonzeros in each of its rows
+    wanted: int  #: the rows to multiply, as bits
+    out_rows: np.ndarray
+    overwrite: bool  #: or add
 
 
 @kernel
@@ -37,16 +47,21 @@ def matrix(rows: int, columns: int) -> np.ndarray:
 
 
 @kernel
-def _row_bits(a: np.ndarray, top: int, left: int, bits: np.ndarray) -> int:
-    """Note the nonzeros in each row of the tile at `a[top, left]`, and return the columns that have any."""
+def _count(n: int) -> np.ndarray:
+    return np.arange(n).astype(np.uint32)
+
+
+@kernel
+def _row_bits(a: np.ndarray, rows: np.ndarray, left: int, bits: np.ndarray) -> int:
+    """Note the nonzeros in each row of a tile, and return the columns that have any."""
     columns = 0
-    for i in range(min(TILE, len(a) - top)):
+    for i, row in enumerate(rows):
         found = 0
         if left + TILE <= a.shape[1]:
-            found = nonzero_bits(load(zeros(TILE), a, top + i, left))
+            found = nonzero_bits(load(zeros(TILE), a, row, left))
         else:
             for k in range(0, a.shape[1] - left, LANES):
-                found |= nonzero_bits(load(zeros(LANES), a, top + i, left + k)) << k
+                found |= nonzero_bits(load(zeros(LANES), a, row, left + k)) << k
         bits[i] = found
         columns |= found
     return columns
@@ -54,7 +69,7 @@ def _row_bits(a: np.ndarray, top: int, left: int, bits: np.ndarray) -> int:
 
 @kernel
 def _column_bits(a: np.ndarray, top: int, left: int, bits: np.ndarray) -> int:
-    """Note the nonzeros in each column of that tile, and return the columns that have any."""
+    """Note the nonzeros in each column of the tile at `a[top, left]`, and return the columns that have any."""
     bits[:] = 0
     for k in range(min(TILE, len(a) - top)):
         for i in range(min(TILE, a.shape[1] - left)):
@@ -66,45 +81,48 @@ def _column_bits(a: np.ndarray, top: int, left: int, bits: np.ndarray) -> int:
 
 
 @kernel
-def _all_rows(a: np.ndarray, top: int) -> int:
-    return -1 if len(a) - top >= TILE else (1 << (len(a) - top)) - 1
+def _all(rows: np.ndarray) -> int:
+    return -1 if len(rows) == TILE else (1 << len(rows)) - 1
 
 
 @kernel
-def _multiply(zero: Any, a: Left, b: Tile, out: np.ndarray, column: int, ahead: Tile, rows_ahead: int) -> None:
+def _multiply(zero: Any, a: _Left, b: Tile, out: np.ndarray, column: int, ahead: Tile, rows_ahead: int) -> None:
     """Add the product of two tiles to `out` from `column` on, for as many columns as `zero` has.
 
     :param ahead: the tile that is needed next. Its `rows_ahead`, as bits, are fetched meanwhile.
     """
-    left_factor, top, left, bits, rows, overwrite = a
-    right_factor, b_top, b_left = b
-    while rows:
-        i = lowest_bit(rows)
-        rows &= rows - 1
+    wanted, (right_factor, b_top, b_left) = a.wanted, b
+    while wanted:
+        i = np.uintp(lowest_bit(wanted))
+        wanted &= wanted - 1
+        row, out_row, remaining = a.rows[i], a.out_rows[i], a.bits[i]
         for _ in range(2):
             if rows_ahead:
                 for line in range(0, TILE, LANES):
                     prefetch(ahead[0], ahead[1] + lowest_bit(rows_ahead), ahead[2] + line)
                 rows_ahead &= rows_ahead - 1
-        total, other = zero if overwrite else load(zero, out, top + i, column), zero
-        remaining = bits[np.uintp(i)]
+        total, other = zero if a.overwrite else load(zero, out, out_row, column), zero
         while remaining:
             k = lowest_bit(remaining)
             remaining &= remaining - 1
-            factor = left_factor[np.uintp(top + i), np.uintp(left + k)]
+            factor = a.matrix[row, np.uintp(a.left + k)]
             total = add_scaled(total, factor, load(zero, right_factor, b_top + k, b_left))
             if width_of(zero) < TILE:  # one narrow sum alone would wait for each of its additions
                 total, other = other, total
-        store(add_scaled(total, 1.0, other) if width_of(zero) < TILE else total, out, top + i, column)
+        store(add_scaled(total, 1.0, other) if width_of(zero) < TILE else total, out, out_row, column)
 
 
 @kernel
-def _tile_times(a: Left, b: np.ndarray, out: np.ndarray, ahead: np.ndarray, ahead_top: int, rows_ahead: int) -> None:
+def _tile_times(a: _Left, b: np.ndarray, out: np.ndarray, ahead: np.ndarray, ahead_top: int, rows_ahead: int) -> None:
     """Multiply a tile by its rows of `b`, as many columns at a time as the registers hold."""
     column = np.int64(0)
     while column < out.shape[1]:
         remaining = out.shape[1] - column
-        tile, next_tile, wanted = (b, a[2], column), (ahead, ahead_top, column + TILE), rows_ahead * (remaining > TILE)
+        tile, next_tile, wanted = (
+            (b, a.left, column),
+            (ahead, ahead_top, column + TILE),
+            rows_ahead * (remaining > TILE),
+        )
         if remaining >= 64:
             _multiply(zeros(64), a, tile, out, column, next_tile, wanted)
             column += 64
@@ -117,13 +135,24 @@ def _tile_times(a: Left, b: np.ndarray, out: np.ndarray, ahead: np.ndarray, ahea
 
 
 @kernel
-def times(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-    """Set `out = a @ b`. `out` may have spare rows, and `b` spare columns."""
-    bits = np.empty(TILE, np.int64)
+def rows_times(a: np.ndarray, rows: np.ndarray, b: np.ndarray, out: np.ndarray, add_to: np.ndarray) -> None:
+    """Set the first rows of `out` to `a[rows] @ b`, or add that to `out[add_to]` if there is an `add_to`.
+
+    `b` may have spare columns.
+    """
+    bits, out_rows = np.empty(TILE, np.int64), add_to if len(add_to) else _count(len(rows))
     for left in range(0, a.shape[1], TILE):
-        for top in range(0, len(a), TILE):
-            used = _row_bits(a, top, left, bits)
-            _tile_times((a, top, left, bits, _all_rows(a, top), left == 0), b, out, b, left, used)
+        for top in range(0, len(rows), TILE):
+            some, overwrite = rows[top : top + TILE], left == 0 and len(add_to) == 0
+            used = _row_bits(a, some, left, bits)
+            _tile_times(_Left(a, some, left, bits, _all(some), out_rows[top:], overwrite), b, out, b, left, used)
+
+
+@kernel
+def times(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """Set `out = a @ b`."""
+    rows = _count(len(a))
+    rows_times(a, rows, b, out, rows[:0])
 
 
 @kernel
@@ -134,12 +163,13 @@ def transposed_times(a: np.ndarray, b: np.ndarray, out: np.ndarray, dirty: np.nd
     """
     bits = np.empty(TILE, np.int64)
     for left in range(0, a.shape[1], TILE):
-        stale, dirty[left // TILE] = dirty[left // TILE] & _all_rows(out, left), 0
+        rows = _count(len(out))[left : left + TILE]
+        stale, dirty[left // TILE] = dirty[left // TILE] & _all(rows), 0
         for top in range(0, len(a), TILE):
             used = _column_bits(a, top, left, bits)
             dirty[left // TILE] |= used
-            rows = used if top else used | stale
-            _tile_times((a.T, left, top, bits, rows, top == 0), b, out, out, left, rows)
+            wanted = used if top else used | stale
+            _tile_times(_Left(a.T, rows, top, bits, wanted, rows, top == 0), b, out, out, left, wanted)
 
 
 @kernel
@@ -164,14 +194,14 @@ def transpose(source: np.ndarray, top: int, left: int, out: np.ndarray) -> None:
 @kernel
 def times_transposed(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """Set `out = a @ b.T`. `len(b)` is a multiple of `TILE`."""
-    tile, origin = matrix(TILE, TILE), np.int64(0)
-    bits = np.empty((-(-a.shape[1] // TILE), len(a)), np.int64)
-    for left in range(0, a.shape[1], TILE):
-        for top in range(0, len(a), TILE):
-            _row_bits(a, top, left, bits[left // TILE, top:])
-    for column in range(0, len(b), TILE):
+    tile, origin = matrix(np.int64(TILE), np.int64(TILE)), np.int64(0)
+    bits = np.empty((-(-a.shape[1] // TILE), TILE), np.int64)
+    for top in range(0, len(a), TILE):
+        rows = _count(len(a))[top : top + TILE]
         for left in range(0, a.shape[1], TILE):
-            transpose(b, column, left, tile)
-            for top in range(0, len(a), TILE):
-                factor = (a, top, left, bits[left // TILE, top:], _all_rows(a, top), left == 0)
+            _row_bits(a, rows, left, bits[left // TILE])
+        for column in range(0, len(b), TILE):
+            for left in range(0, a.shape[1], TILE):
+                transpose(b, column, left, tile)
+                factor = _Left(a, rows, left, bits[left // TILE], _all(rows), rows, left == 0)
                 _multiply(zeros(TILE), factor, (tile, origin, origin), out, column, (b, column, left + TILE), ~origin)

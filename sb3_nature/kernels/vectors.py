@@ -1,10 +1,11 @@
 """Vectors of floats that stay in registers. LLVM splits each into whatever the processor has: AVX-512, AVX2 or NEON.
 
 Numba vectorises simple loops by itself, but keeps their sums in memory, which halves the speed of a matrix product.
-No index is checked here.
+Any array of 4-byte numbers can be loaded. No index is checked.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -112,6 +113,46 @@ def nonzero_bits(typing: Any, vector: Vector) -> Typed:
         return builder.zext(builder.bitcast(flags, ir.IntType(vector.width)), ir.IntType(64))
 
     return types.int64(vector), emit
+
+
+@intrinsic
+def stir(typing: Any, digest: Vector, vector: Vector) -> Typed:
+    """Return a hash, element by element, of the bits of both."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(_INT, digest.width)
+        total = builder.add(*(builder.bitcast(each, kind) for each in args))
+        total = builder.xor(total, builder.lshr(total, kind([15] * digest.width)))
+        factors = [0x2C1B3C6D + 0x0F3A5C46 * i for i in range(digest.width)]  # odd, and another for each element
+        return builder.bitcast(builder.mul(total, kind(factors)), args[0].type)
+
+    return digest(digest, vector), emit
+
+
+@intrinsic
+def fold(typing: Any, vector: Vector) -> Typed:
+    """Return the sum of the elements' bits as integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        integers = builder.bitcast(args[0], ir.VectorType(_INT, vector.width))
+        return reduce(builder.add, (builder.extract_element(integers, _INT(i)) for i in range(vector.width)))
+
+    return types.uint32(vector), emit
+
+
+@intrinsic
+def same_bits(typing: Any, first: Vector, second: Vector) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.icmp_unsigned("==", *(builder.bitcast(each, ir.IntType(32 * first.width)) for each in args))
+
+    return types.boolean(first, second), emit
+
+
+@intrinsic
+def floats_at(typing: Any, address: Any) -> Typed:
+    """Return an integer as a pointer for `numba.carray`."""
+    pointer = types.CPointer(types.float32)
+    return pointer(types.int64), lambda context, builder, _, args: builder.inttoptr(args[0], _FLOAT.as_pointer())
 
 
 @intrinsic

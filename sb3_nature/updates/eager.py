@@ -15,6 +15,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_nature.buffers.base import PrioritizedSamples
 from sb3_nature.losses import action_gap, next_value, td_loss, td_target
+from sb3_nature.optimizers import take_step
 from sb3_nature.updates.passes import is_conv_stack
 from sb3_nature.updates.sparse import make_passes
 
@@ -109,7 +110,7 @@ class Update:
                 if norm.is_cuda or norm > limit:  # on a GPU, asking would cost more than multiplying by 1
                     th._foreach_mul_([*grads.values()], (limit / (norm + 1e-6)).clamp_(max=1))
             update_learning_rate(self.optimizer, learning_rate)
-            self.optimizer.step()
+            take_step(self.optimizer)
         self.online.refresh()
 
     def learn_from(self, batch: Any, learning_rate: Any) -> th.Tensor:

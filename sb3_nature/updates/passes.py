@@ -106,13 +106,6 @@ class WrittenOutPasses(Passes, ABC):
     def _copy_weights(self) -> None:
         """Bring the working copies up to date."""
 
-    def _gradient_of(self, weight: th.Tensor) -> th.Tensor:
-        """Return `weight.grad`, in the same memory each time: fresh megabytes would cost their page faults."""
-        if weight not in self._gradients:
-            self._gradients[weight] = th.empty_like(weight)
-        weight.grad = self._gradients[weight]
-        return weight.grad
-
 
 class ConvStackPasses(WrittenOutPasses):
     """Runs a conv stack with torch's convolutions, on working copies of its weights.
@@ -169,6 +162,13 @@ class ConvStackPasses(WrittenOutPasses):
         return aten.convolution_backward(
             grad, inputs, weight, [len(weight)], self._strides[index], (0, 0), (1, 1), False, (0, 0), 1, wanted
         )
+
+    def _gradient_of(self, weight: th.Tensor) -> th.Tensor:
+        """Return `weight.grad`, in the same memory each time: fresh megabytes would cost their page faults."""
+        if weight not in self._gradients:
+            self._gradients[weight] = th.empty_like(weight)
+        weight.grad = self._gradients[weight]
+        return weight.grad
 
     def _conv_gradients(self, index: int, grad: th.Tensor, inputs: th.Tensor) -> None:
         _, of_weight, of_bias = self._conv_backward(index, grad, inputs, of_input=False)

@@ -73,7 +73,7 @@ class SparsePasses(WrittenOutPasses):
             channels = self._layers[-2].out_channels
             self._dense_taps = products.matrix(size, units + LANES).reshape(-1, channels, units + LANES)
         else:
-            self._gradients[self._dense.weight] = th.empty_like(self._dense.weight)
+            self._gradients |= {each: th.empty_like(each) for each in self._dense.parameters()}
         self._dirty_rows = np.full(len(self._dense_weight) // TILE, -1, np.int64)  # of the dense weight's gradient
         self._gradient_version = -1
 
@@ -138,14 +138,14 @@ class SparsePasses(WrittenOutPasses):
         tables, contents, flat, dense = tape
         for weight, gradient in self._gradients.items():
             weight.grad = gradient
-        th.sum(dense.grad, dim=0, out=self._gradient_of(self._dense.bias))
-        yield from self._tasks(tables, contents, flat, dense.grad.contiguous().numpy())
+        yield from self._tasks(tables, contents, flat, np.ascontiguousarray(dense.grad.numpy()))
 
     def _tasks(self, tables: Any, contents: Any, flat: np.ndarray, grad: np.ndarray) -> Iterator[Task]:
         yield partial(convolutions.backward, grad, self._dense_weight, tables, contents, self._convolutions)
         yield partial(self._dense_gradient, grad, flat)
 
     def _dense_gradient(self, grad: np.ndarray, inputs: np.ndarray) -> None:
+        grad.sum(axis=0, out=self._gradients[self._dense.bias].numpy())
         out = self._gradients[self._dense.weight]
         if out._version != self._gradient_version:  # the clip or an optimiser has written to it
             self._dirty_rows[:], self._gradient_version = -1, out._version
