@@ -54,7 +54,7 @@ def main():
     args = parser.parse_args()
     header("Game", "Seed", "Budget, s", "Seconds to the target", "Steps", "Best mean of 20", "`evaluate`")
     for game in args.games:
-        budget = TARGETS[game][1] / speed.measure(speed.Case(game), stock=True)[2]
+        budget = TARGETS[game][1] / speed.measure(speed.Case(game), peer=True)[2]
         for seed in args.seeds:
             run, seconds = race(game, seed, args.folder, budget * args.overtime, args.device)
             subprocess.run(

@@ -1,25 +1,34 @@
 """Steps per second through the zoo's command, beside stock SB3 with the same settings, in interleaved repeats.
 
-python benchmarks/speed.py [CASE or GROUP ...] [--repeats 3]
+python benchmarks/speed.py [CASE or GROUP ...] [--repeats 3] [--run RUN]
+
+The group `trained` starts both sides from the weights of RUN, a default Seaquest run whose replay is full.
 """
 
 import argparse
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
-from common import environment, header, row, spread, train_command
+from common import HERE, environment, header, row, spread, train_command
 
 from sb3_nature import config_files
 from sb3_nature.zoo import config
 
 WARM_UP = 3000  # steps, on both sides: the speed after it does not depend on its length
-AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+}
 LATE = {"exploration_initial_eps": 0.1}  # as in the last 90% of a default run, when most actions need the network
 
 
@@ -33,24 +42,32 @@ class Case:
     one_core: bool = False
     copies: int = 1  # runs at once
     steps: int = 2000  # timed
-    stock_steps: int | None = None
+    stock_steps: int = 1000
+    peer: str = "stock"  # or a library in peers.py, or `empty`: ours without the run's replay
+    restored: tuple[str, ...] = ()  # of the run's checkpoint
 
 
 CPU = {
     **{game.lower(): Case(game) for game in ("Seaquest", "Breakout", "MsPacman", "Pong", "Qbert")},
+    "enduro": Case("Enduro"),  # the whole screen moves, so few patches repeat
     "late": Case(params=LATE),
     "fp32": Case(params={"precision": "fp32"}),
     "avx2": Case(variables=AVX2),
-    "one-core": Case(one_core=True, steps=1200),
-    "two-runs": Case(copies=2, steps=1200, stock_steps=200),
+    "one-core": Case(one_core=True, stock_steps=600),
+    "two-runs": Case(copies=2, stock_steps=200),
     "paper": Case(preset="paper"),
-    "paper2013": Case(preset="paper2013", steps=1200),
-    "tutorial": Case(preset="tutorial", steps=1200),
-    "fast": Case("Pong", preset="fast", params={"exploration_initial_eps": 0.01}, steps=8000),
+    "paper2013": Case(preset="paper2013", steps=1200, stock_steps=400),
+    "tutorial": Case(preset="tutorial", steps=1200, stock_steps=400),
+    "fast": Case("Pong", preset="fast", params={"exploration_initial_eps": 0.01}, steps=4000, stock_steps=2400),
     "8-envs": Case(params={"n_envs": 8}),
     "32-envs": Case(params={"n_envs": 32}),
-    "batch-256": Case(params={"batch_size": 256}, steps=320),
+    "batch-256": Case(params={"batch_size": 256}, steps=480, stock_steps=160),
     "prioritized": Case(params={"prioritized_replay": True}),
+    **{name: Case(peer=name) for name in ("tianshou", "torchrl")},
+}
+TRAINED = {
+    "trained-late": Case(params=LATE, restored=("policy", "replay")),
+    "full-replay": Case(params=LATE, restored=("policy", "replay"), peer="empty", stock_steps=2000),
 }
 GPU = {
     "gpu": Case(device="cuda", params=LATE, steps=15_000, stock_steps=4000),
@@ -59,7 +76,8 @@ GPU = {
         for n in (16, 32, 64)
     },
 }
-GROUPS = {"cpu": CPU, "cuda": GPU}
+GROUPS = {"cpu": CPU, "trained": TRAINED, "cuda": GPU}
+CASES = CPU | TRAINED | GPU
 
 
 def our_block(case):
@@ -111,15 +129,26 @@ def stock_block(ours):
     }
 
 
-def measure(case, stock):
+def measure_library(case):
+    words, started = [sys.executable, HERE / "peers.py", case.peer, str(WARM_UP), str(case.stock_steps)], time.time()
+    first_step, *rates = json.loads(subprocess.check_output(words, stderr=subprocess.DEVNULL).splitlines()[-1])
+    return first_step - started, *rates
+
+
+def measure(case, peer, run=None):
     """Return the seconds to the first step, and the steps per second in the warm-up and after it."""
+    if peer and case.peer not in ("stock", "empty"):
+        return measure_library(case)
+    stock, restored = peer and case.peer == "stock", [part for part in case.restored if not peer or part != "replay"]
     block = stock_block(our_block(case)) if stock else our_block(case)
     settled = WARM_UP + (2000 if case.device == "cuda" else 96)
-    marks = [1, 320, WARM_UP - 32, settled, settled + ((stock and case.stock_steps) or case.steps)]
+    marks = [1, 320, WARM_UP - 32, settled, settled + (case.stock_steps if peer else case.steps)]
     with tempfile.TemporaryDirectory() as work:
         processes, started = [], time.time()
         for copy in range(case.copies):
-            watch = {"stopwatch.Stopwatch": {"path": f"{work}/{copy}.json", "marks": marks}}
+            watch = {
+                "stopwatch.Stopwatch": {"path": f"{work}/{copy}.json", "marks": marks, "run": run, "restored": restored}
+            }
             file = Path(work, f"{copy}.yml")
             file.write_text(yaml.safe_dump({"atari": {**block, "callback": [watch]}}))
             options = ["-conf", file, "--seed", copy, "--eval-freq", -1, "--device", case.device]
@@ -139,13 +168,16 @@ def measure(case, stock):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["cpu"], help=", ".join([*GROUPS, *CPU, *GPU]))
+    parser.add_argument("cases", nargs="*", default=["cpu"], help=", ".join([*GROUPS, *CASES]))
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--run")
     args = parser.parse_args()
-    header("Case", "Stock steps/s", "Ours", "Ratio", "Warm-up ratio", "Seconds to first step: stock, ours")
+    header("Case", "Peer's steps/s", "Ours", "Ratio", "Warm-up ratio", "Seconds to first step: peer, ours")
     for name in [each for word in args.cases for each in GROUPS.get(word, [word])]:
-        case = (CPU | GPU)[name]
-        pairs = [(measure(case, stock=True), measure(case, stock=False)) for _ in range(args.repeats)]
+        case = CASES[name]
+        if case.restored and not args.run:
+            parser.error(f"{name} needs --run")
+        pairs = [[measure(case, peer, args.run) for peer in (True, False)] for _ in range(args.repeats)]
         row(
             name,
             *(spread([pair[side][2] for pair in pairs]) for side in (0, 1)),

@@ -10,11 +10,30 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 
 class Stopwatch(BaseCallback):
-    """Writes the time at which the run passed each of `marks`, and leaves the process at the last one."""
+    """Writes the time at which the run passed each of `marks`, and leaves the process at the last one.
 
-    def __init__(self, path, marks):
+    :param restored: what to take from the checkpoint of `run` at the start: `policy`, and `replay`
+    """
+
+    def __init__(self, path, marks, run=None, restored=()):
         super().__init__()
         self.path, self.marks, self.times = Path(path), marks, []
+        self.run, self.restored = run, restored
+
+    def _on_training_start(self):
+        if not self.restored:
+            return
+        from sb3_nature.checkpoints.training_state import read_checkpoint, restore_replay
+
+        checkpoint = read_checkpoint(self.run)
+        self.model.policy.load_state_dict(checkpoint["policy"])
+        if update := getattr(self.model, "_update", None):
+            update.online.refresh()
+            update.target.refresh()
+        if "replay" in self.restored and not (
+            restore_replay(self.model, checkpoint["replay"]) and self.model.replay_buffer.full
+        ):
+            raise SystemExit(f"{self.run} has no full replay of the default file's size.")
 
     def _on_step(self):
         if self.num_timesteps >= self.marks[len(self.times)]:
