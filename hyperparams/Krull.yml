@@ -23,7 +23,7 @@ KrullNoFrameskip-v4: &Krull
   optimizer: adam  # the paper's RMSProp is in -conf paper
   learning_rate: 1.0e-4
   max_grad_norm: 10  # SB3's; the paper clips no norm
-  precision: auto  # bf16 on a processor that has it, else fp32
+  precision: auto  # the quicker of fp32 and bf16, which for this network is fp32
 
 # The game's other ids. Each keeps its own sticky actions.
 KrullNoFrameskip-v0: *Krull

@@ -3,7 +3,8 @@
 import inspect
 import io
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -38,6 +39,19 @@ def _flatten(callback: BaseCallback) -> list[BaseCallback]:
     if isinstance(callback, CallbackList):
         return [leaf for child in callback.callbacks for leaf in _flatten(child)]
     return [callback]
+
+
+@contextmanager
+def _replacing_file(path: str | Path | io.BufferedIOBase, default_suffix: str) -> Iterator[io.BufferedIOBase]:
+    """Take a path as SB3's `save` does, and replace the file only once the new one is whole."""
+    if not isinstance(path, str | Path):
+        yield path
+        return
+    with (
+        replacing(Path(path if Path(path).suffix else f"{path}{default_suffix}")) as scratch,
+        scratch.open("wb") as file,
+    ):
+        yield file
 
 
 class NatureDQN(DQN):
@@ -420,15 +434,11 @@ class NatureDQN(DQN):
     ) -> None:
         """As `DQN.save`, but a failed save, or one of weights that are not finite, leaves the old file whole."""
         self.check_finite()
-        if not isinstance(path, str | Path):
-            return super().save(path, exclude, include)
-        with replacing(Path(path) if Path(path).suffix else Path(f"{path}.zip")) as scratch, scratch.open("wb") as file:
+        with _replacing_file(path, ".zip") as file:
             super().save(file, exclude, include)
 
     def save_replay_buffer(self, path: str | Path | io.BufferedIOBase) -> None:
-        if not isinstance(path, str | Path):
-            return super().save_replay_buffer(path)
-        with replacing(Path(path) if Path(path).suffix else Path(f"{path}.pkl")) as scratch, scratch.open("wb") as file:
+        with _replacing_file(path, ".pkl") as file:
             super().save_replay_buffer(file)
 
     @classmethod

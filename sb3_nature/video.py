@@ -9,7 +9,6 @@ from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
-import torch as th
 from stable_baselines3.common.vec_env import VecEnv
 from tqdm import tqdm
 
@@ -45,8 +44,7 @@ class _Recording:
         env.seed(self.seed)
         obs = env.reset()
         while self.game is None:
-            tensors = {k: th.as_tensor(v) for k, v in obs.items()} if isinstance(obs, dict) else th.as_tensor(obs)
-            q = passes.q_values(tensors)[0].numpy()
+            q = passes.numpy_q_values(obs)[0]
             action = int(rng.integers(len(q)) if rng.random() < self.agent.epsilon else q.argmax())
             screen = enlarged(np.asarray(env.render()))
             yield self._panel.beside(screen, obs, q, action) if self._panel else screen

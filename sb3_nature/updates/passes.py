@@ -66,13 +66,16 @@ class Passes:
     def q_values(self, obs: Any) -> th.Tensor:
         return self.forward(obs)[0]
 
-    def greedy(self, obs: Any) -> np.ndarray:
-        """Return the best action for each of a batch of observations in NumPy."""
+    def numpy_q_values(self, obs: Any) -> np.ndarray:
         if isinstance(obs, dict):
             tensors: Any = {key: th.as_tensor(value, device=self.device) for key, value in obs.items()}
         else:
             tensors = th.as_tensor(obs, device=self.device)
-        return self.q_values(tensors).cpu().numpy().argmax(axis=1)
+        return self.q_values(tensors).cpu().numpy()
+
+    def greedy(self, obs: Any) -> np.ndarray:
+        """Return the best action for each of a batch of observations in NumPy."""
+        return self.numpy_q_values(obs).argmax(axis=1)
 
 
 class WrittenOutPasses(Passes, ABC):
