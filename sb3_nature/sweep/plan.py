@@ -18,7 +18,7 @@ from sb3_nature.zoo import config
 
 GAME_SETS = {"nature": "nature_scores", "nips2013": "nips2013_scores"}
 _MOST_CELLS = 100_000
-_PROCESS_BYTES = 700e6
+_PROCESS_BYTES = 900e6
 _BYTES_PER_ATARI_STEP = 3000  # a busy game, such as Ms. Pac-Man
 
 

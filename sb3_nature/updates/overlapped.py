@@ -48,8 +48,11 @@ class OverlappedUpdate(Update):
             return None
         (backward, learning_rate), self._unapplied = self._unapplied, None
         self._work()
-        backward.result()
-        return self._helper.submit(self.apply, learning_rate)
+        return self._helper.submit(self._step, backward, learning_rate)
+
+    def _step(self, backward: Future[None], learning_rate: float) -> None:
+        backward.result()  # raises what it raised
+        self.apply(learning_rate)
 
     def run(self, count: int, batch_size: int, learning_rate: float) -> float:
         total = 0.0
