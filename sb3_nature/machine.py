@@ -4,6 +4,7 @@ import os
 import platform
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -40,6 +41,11 @@ def free_memory() -> int:
     if hasattr(psutil, "RLIMIT_AS") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
         room.append(limit - used.vms)
     return max(min(room), 0)
+
+
+def keep_freed_memory() -> None:
+    """Spare each batch its page faults: glibc hands freed megabytes back until it has seen a larger block freed."""
+    np.empty(30_000_000, np.uint8)
 
 
 def has_native_bf16() -> bool:

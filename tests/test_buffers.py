@@ -133,6 +133,7 @@ def test_the_extreme_random_numbers_draw_no_empty_slot():
 def test_a_replay_past_the_containers_limit_is_refused_early_with_a_size_that_fits(tmp_path, monkeypatch):
     if not machine.Path("/proc/self/cgroup").exists():
         pytest.skip("needs Linux")
+    NatureDQN("CnnPolicy", atari()).learn(4)  # compiling takes memory too
     limit = str(machine.psutil.Process().memory_info().rss + 300_000_000)
     (tmp_path / "memory").mkdir()
     for name in ("memory.max", "memory/memory.limit_in_bytes"):

@@ -11,6 +11,7 @@ from lz4.block import compress, decompress
 
 from sb3_nature.buffers.base import ColumnReplayBuffer, Columns
 from sb3_nature.errors import UserError
+from sb3_nature.machine import keep_freed_memory
 
 _FIX = "Set `frame_stack: 4` in the hyperparameter file, or wrap an env of grey images in VecFrameStack(env, 4)."
 _BYTES_OVERHEAD = 56  # what Python and its allocator add to each frame
@@ -45,6 +46,7 @@ class FrameReplayBuffer(ColumnReplayBuffer):
                 f"but observations are {space}. {_FIX}"
             )
         self._forget_frames()
+        keep_freed_memory()
         return {"frame_ids": np.dtype((np.int64, (shape[0] + 1,)))}
 
     def _forget_frames(self) -> None:

@@ -15,6 +15,7 @@ from torch import nn
 from sb3_nature.kernels import convolutions, patches, products
 from sb3_nature.kernels.convolutions import CELL, FRAMES
 from sb3_nature.kernels.products import LANES, TILE
+from sb3_nature.machine import keep_freed_memory
 from sb3_nature.updates.passes import ConvStackPasses, Passes, Task, WrittenOutPasses, is_conv_stack
 
 
@@ -52,8 +53,7 @@ class SparsePasses(WrittenOutPasses):
         self._shape = network.observation_space.shape or ()
         super().__init__(network, th.float32)
         self._compile()
-        # glibc hands freed memory back, to be faulted in again by the next pass, until it has seen a block this big.
-        np.empty(30_000_000, np.uint8)
+        keep_freed_memory()
 
     def _attach(self) -> None:
         first, *others, self._dense = self._layers
