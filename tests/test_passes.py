@@ -6,6 +6,7 @@ import pytest
 import torch as th
 from conftest import python
 from gymnasium import spaces
+from torch.nn.utils import prune
 
 from sb3_nature.kernels import products
 from sb3_nature.kernels.patches import distinct_patches
@@ -133,6 +134,12 @@ def test_weights_that_were_given_new_memory_are_followed(frames):
     net.load_from_vector(-net.parameters_to_vector())
     passes.refresh()
     assert_like_autograd(passes, screens(3, shape, np.random.default_rng(0)))
+
+
+def test_a_users_hooks_are_not_bypassed():
+    net = network()
+    prune.l1_unstructured(net.features_extractor.cnn[2], "weight", 0.5)  # a hook masks the weight at each pass
+    assert_like_autograd(make_passes(net), screens(3, (4, 84, 84), np.random.default_rng(0)))
 
 
 def test_a_nan_in_the_first_layer_reaches_the_values():

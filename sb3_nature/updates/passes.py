@@ -19,7 +19,7 @@ aten = th.ops.aten
 
 
 def is_conv_stack(network: QNetwork) -> bool:
-    """Return whether the extractor is plain convolutions with ReLUs and a dense layer, as `ConvStackPasses` needs."""
+    """Return whether the extractor is plain convolutions with ReLUs and a dense layer, with no hook to call."""
     extractor: Any = network.features_extractor
     if type(extractor).forward not in (ConvExtractor.forward, NatureCNN.forward) or type(network) is not QNetwork:
         return False
@@ -30,6 +30,9 @@ def is_conv_stack(network: QNetwork) -> bool:
         and [type(layer) for layer in extractor.linear] in ([nn.Linear, nn.ReLU], [nn.Linear, nn.LayerNorm, nn.ReLU])
         and all(layer.bias is not None for layer in [*convolutions, extractor.linear[0]])
         and all(weight.requires_grad for weight in extractor.parameters())
+        and not any(
+            each._forward_pre_hooks or each._forward_hooks or each._backward_hooks for each in network.modules()
+        )
     )
 
 
