@@ -66,7 +66,7 @@ def sparse(rng, *shape):
 def test_the_products_equal_numpys_at_any_size_and_density():
     rng = np.random.default_rng(0)
     for _ in range(60):
-        rows, (inner, columns) = rng.integers(1, 150), 16 * rng.integers(1, 11, size=2)
+        rows, (inner, columns) = rng.integers(1, rng.choice([2, 150, 150])), 16 * rng.integers(1, 11, size=2)
         a, b, c, d = (sparse(rng, *each) for each in [(rows, inner), (inner, columns), (rows, columns), (128, inner)])
         for product, right, expected, more in [
             (products.times, b, a @ b, ()),

@@ -192,8 +192,36 @@ def transpose(source: np.ndarray, top: int, left: int, out: np.ndarray) -> None:
 
 
 @kernel
+def _row_times_transposed(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """The time goes into reading `b`, so only the cache lines that meet a nonzero are read."""
+    zero, starts, count = zeros(LANES), np.empty(a.shape[1], np.intp), 0
+    for start in range(0, a.shape[1], LANES):
+        starts[count] = start
+        count += nonzero_bits(load(zero, a, 0, start)) != 0
+    sums = np.empty((len(b), LANES), np.float32)
+    for row in range(0, len(b), 2):
+        first = second = zero
+        for start in starts[:count]:
+            factors = load(zero, a, 0, start)
+            first = add_scaled(first, factors, load(zero, b, row, start))
+            second = add_scaled(second, factors, load(zero, b, row + 1, start))
+            prefetch(b, row + 2, start)
+            prefetch(b, row + 3, start)
+        store(first, sums, row, 0)
+        store(second, sums, row + 1, 0)
+    for row in range(len(b)):
+        total = np.float32(0)
+        for lane in range(LANES):
+            total += sums[row, lane]
+        out[0, row] = total
+
+
+@kernel
 def times_transposed(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """Set `out = a @ b.T`. `len(b)` is a multiple of `TILE`."""
+    if len(a) == 1:  # one row would not repay the transposition
+        _row_times_transposed(a, b, out)
+        return
     tile, origin = matrix(np.int64(TILE), np.int64(TILE)), np.int64(0)
     bits = np.empty((-(-a.shape[1] // TILE), TILE), np.int64)
     for top in range(0, len(a), TILE):

@@ -94,14 +94,16 @@ def prefetch(typing: Any, array: Any, row: Any, column: Any) -> Typed:
 
 @intrinsic
 def add_scaled(typing: Any, total: Vector, scale: Any, vector: Vector) -> Typed:
-    """Return `total + scale * vector`."""
+    """Return `total + scale * vector`. `scale` is a number or a vector."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        scales = builder.insert_element(args[0], args[1], _INT(0))
-        scales = _shuffle(builder, scales, scales, [0] * total.width)
+        scales = args[1]
+        if scale != total:
+            scales = builder.insert_element(args[0], scales, _INT(0))
+            scales = _shuffle(builder, scales, scales, [0] * total.width)
         return builder.fadd(args[0], builder.fmul(scales, args[2], flags=["contract"]), flags=["contract"])
 
-    return total(total, types.float32, vector), emit
+    return total(total, scale if scale == total else types.float32, vector), emit
 
 
 @intrinsic

@@ -123,13 +123,10 @@ class SparsePasses(WrittenOutPasses):
             product = convolutions.convolve(tables[-1], obs.contents[-1], self._dense_taps, self._dense_bias)
             return self._head(th.from_numpy(product)), None
         flat = convolutions.flatten(tables[-1], obs.contents[-1])
-        if len(flat) == 1:  # one row would not repay the transposition
-            dense = self._dense(th.from_numpy(flat)).detach()
-        else:
-            product = products.matrix(len(flat), len(self._dense_weight))
-            products.times_transposed(flat, self._dense_weight, product)
-            dense = th.from_numpy(product + self._dense_bias)
-        return self._head(dense.requires_grad_(th.is_grad_enabled())), (tables, obs.contents, flat, dense)
+        product = np.empty((len(flat), len(self._dense_weight)), np.float32)
+        products.times_transposed(flat, self._dense_weight, product)
+        dense = th.from_numpy(product + self._dense_bias).requires_grad_(th.is_grad_enabled())
+        return self._head(dense), (tables, obs.contents, flat, dense)
 
     def backward(self, tape: Any) -> Iterator[Task]:
         self.known_norms.clear()
