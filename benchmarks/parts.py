@@ -72,6 +72,8 @@ class Parts:
     def image(self):
         frame = gym.make(self.env_id).reset(seed=0)[0]
         wrappers = [kind(gym.make(self.env_id)) for kind in (WarpFrame, GrayResizeCrop)]
+        for each in wrappers:
+            each.observation(frame)  # ours loads its machine code
         return "us a frame", *(seconds(list, map(each.observation, [frame] * 1000)) * 1e3 for each in wrappers)
 
     def wrapper(self):

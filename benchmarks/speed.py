@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import yaml
@@ -43,7 +43,7 @@ class Case:
     copies: int = 1  # runs at once
     steps: int = 2000  # timed
     stock_steps: int = 1000
-    peer: str = "stock"  # or a library in peers.py, or `empty`: ours without the run's replay
+    peer: "str | Case" = "stock"  # or a library in peers.py, or another case of ours
     restored: tuple[str, ...] = ()  # of the run's checkpoint
 
 
@@ -62,12 +62,13 @@ CPU = {
     "8-envs": Case(params={"n_envs": 8}),
     "32-envs": Case(params={"n_envs": 32}),
     "batch-256": Case(params={"batch_size": 256}, steps=480, stock_steps=160),
-    "prioritized": Case(params={"prioritized_replay": True}),
     **{name: Case(peer=name) for name in ("tianshou", "torchrl")},
 }
+FULL = Case(params=LATE, restored=("policy", "replay"))
 TRAINED = {
-    "trained-late": Case(params=LATE, restored=("policy", "replay")),
-    "full-replay": Case(params=LATE, restored=("policy", "replay"), peer="empty", stock_steps=2000),
+    "trained-late": FULL,
+    "full-replay": replace(FULL, peer=replace(FULL, restored=("policy",))),
+    "prioritized": replace(FULL, params={**LATE, "prioritized_replay": True}, peer=FULL),
 }
 GPU = {
     "gpu": Case(device="cuda", params=LATE, steps=15_000, stock_steps=4000),
@@ -137,9 +138,9 @@ def measure_library(case):
 
 def measure(case, peer, run=None):
     """Return the seconds to the first step, and the steps per second in the warm-up and after it."""
-    if peer and case.peer not in ("stock", "empty"):
-        return measure_library(case)
-    stock, restored = peer and case.peer == "stock", [part for part in case.restored if not peer or part != "replay"]
+    if peer and case.peer != "stock":
+        return measure(case.peer, False, run) if isinstance(case.peer, Case) else measure_library(case)
+    stock, restored = peer, [part for part in case.restored if not peer or part != "replay"]
     block = stock_block(our_block(case)) if stock else our_block(case)
     settled = WARM_UP + (2000 if case.device == "cuda" else 96)
     marks = [1, 320, WARM_UP - 32, settled, settled + (case.stock_steps if peer else case.steps)]
