@@ -167,6 +167,14 @@ def test_all_options_together_give_the_gradient_of_a_naive_loss(images, target_n
     th.testing.assert_close(new_priorities, th.cat(errors).detach().abs() ** 0.6, atol=1e-3, rtol=1e-3)
 
 
+def test_double_q_targets_are_the_same_with_a_hook_on_the_trained_network_alone():
+    model = filled(double_q=True, precision="fp32")
+    batch = model.replay_buffer.sample(8)
+    expected = Update(model.recipe).targets(batch)
+    model.q_net.features_extractor.register_forward_hook(lambda *_: None)
+    th.testing.assert_close(Update(model.recipe).targets(batch), expected)
+
+
 def test_bf16_gradients_point_as_fp32s_and_the_weights_stay_fp32():
     model = filled()
     batch, gradients = model.replay_buffer.sample(8), []

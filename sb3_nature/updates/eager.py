@@ -78,9 +78,8 @@ class Update:
 
     def targets(self, batch: Any) -> th.Tensor:
         recipe = self.recipe
-        next_obs = self.target.prepare(batch.next_observations)
-        chooser = self.online.q_values(next_obs) if recipe.double_q and recipe.target_network else None
-        values = next_value(self.target.q_values(next_obs), chooser)
+        chooser = self.online.q_values(batch.next_observations) if recipe.double_q and recipe.target_network else None
+        values = next_value(self.target.q_values(batch.next_observations), chooser)
         return td_target(
             batch.rewards, values, batch.dones, recipe.gamma if batch.discounts is None else batch.discounts
         )
