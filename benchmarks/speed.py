@@ -132,7 +132,7 @@ def stock_block(ours):
 
 def measure_library(case):
     words, started = [sys.executable, HERE / "peers.py", case.peer, str(WARM_UP), str(case.stock_steps)], time.time()
-    first_step, *rates = json.loads(subprocess.check_output(words, stderr=subprocess.DEVNULL).splitlines()[-1])
+    first_step, *rates = json.loads(subprocess.check_output(words).splitlines()[-1])
     return first_step - started, *rates
 
 

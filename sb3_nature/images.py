@@ -40,7 +40,7 @@ def _bilinear(source: int, target: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 class ResizeCrop:
-    """Pillow's bilinear resize in a fifth of its time, then a choice of rows. OpenCV's are up to 75 levels off.
+    """Pillow's bilinear resize, made quicker, then a choice of rows. OpenCV's are up to 75 levels off.
 
     :param size: (rows, columns) after the resize
     :param crop: (first row kept, first row dropped after it), or None for all rows
@@ -82,7 +82,7 @@ class RgbScreen:
 
 
 class PaletteScreen:
-    """The same result as `RgbScreen` in a tenth of the time, from the emulator's one byte per pixel.
+    """The same result as `RgbScreen`, more quickly, from the emulator's one byte per pixel.
 
     ALE's own grey screen is no substitute: it differs from Pillow's in some games, and the maximum of two grey
     frames is not the grey of their RGB maximum. So the grey of each pair of colours is tabled. ALE does not

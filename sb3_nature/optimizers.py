@@ -87,7 +87,7 @@ def use_fused_kernels(optimizer: th.optim.Optimizer) -> None:
 
 
 def take_step(optimizer: th.optim.Optimizer) -> None:
-    """Call `optimizer.step()`, or do the same in half the time for a plain Adam on a CPU."""
+    """Call `optimizer.step()`, or do the same more quickly for a plain Adam on a CPU."""
     group, *others = optimizer.param_groups
     plain = type(optimizer) is th.optim.Adam and not (
         others
