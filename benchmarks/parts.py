@@ -111,17 +111,23 @@ class Parts:
     def python_api(self):
         return "ms a step", self._learning(DQN, AtariWrapper), self._learning(NatureDQN, NatureAtari)
 
-    def evaluate(self):
-        """30 games of one model at epsilon 0.05. `evaluate_policy` gets our wrapper too, so the games are alike."""
+    def evaluate(self, games=30):
+        """Games of one model at epsilon 0.05. `evaluate_policy` gets our wrapper too, so the games are alike."""
         agent = load_agent(self._run())
         model, played = DQN.load(self._run().model(), device="cpu", exploration_rate=0.05), {}
         stock = seconds(
             lambda: played.update(
-                stock=evaluate_policy(model, agent.make_env(), 30, False, return_episode_rewards=True)
+                stock=evaluate_policy(model, agent.make_env(), games, False, return_episode_rewards=True)
             )
         )
-        ours = seconds(lambda: played.update(ours=evaluation.evaluate(self._run(), agent)))
+        ours = seconds(lambda: played.update(ours=evaluation.evaluate(self._run(), agent, games)))
         return "us a step", stock / sum(played["stock"][1]) * 4e6, ours / sum(played["ours"]["frames"]) * 4e6
+
+    def periodic_evaluation(self):
+        """The zoo's default, 5 games each 25,000 steps, if a game lasts 2,000 steps."""
+        playing, learning = self.evaluate(5)[1:], self.python_api()[1:]
+        costs = [(us * 5 * 2000, ms * 1e3 * 25_000) for us, ms in zip(playing, learning, strict=True)]
+        return "% of a run", *(100 * games / (games + steps) for games, steps in costs)
 
     def video(self):
         agent, games = load_agent(self._run()), []

@@ -2,6 +2,7 @@
 
 python benchmarks/speed.py [CASE or GROUP ...] [--repeats 3] [--run RUN]
 
+The group `libraries` needs `pip install tianshou torchrl`.
 The group `trained` starts both sides from the weights of RUN, a default Seaquest run whose replay is full.
 """
 
@@ -41,7 +42,7 @@ class Case:
     device: str = "cpu"
     one_core: bool = False
     copies: int = 1  # runs at once
-    steps: int = 2000  # timed
+    steps: int = 3000  # timed
     stock_steps: int = 1000
     peer: "str | Case" = "stock"  # or a library in peers.py, or another case of ours
     restored: tuple[str, ...] = ()  # of the run's checkpoint
@@ -62,8 +63,8 @@ CPU = {
     "8-envs": Case(params={"n_envs": 8}),
     "32-envs": Case(params={"n_envs": 32}),
     "batch-256": Case(params={"batch_size": 256}, steps=480, stock_steps=160),
-    **{name: Case(peer=name) for name in ("tianshou", "torchrl")},
 }
+LIBRARIES = {name: Case(peer=name) for name in ("tianshou", "torchrl")}
 FULL = Case(params=LATE, restored=("policy", "replay"))
 TRAINED = {
     "trained-late": FULL,
@@ -77,8 +78,8 @@ GPU = {
         for n in (16, 32, 64)
     },
 }
-GROUPS = {"cpu": CPU, "trained": TRAINED, "cuda": GPU}
-CASES = CPU | TRAINED | GPU
+GROUPS = {"cpu": CPU, "libraries": LIBRARIES, "trained": TRAINED, "cuda": GPU}
+CASES = CPU | LIBRARIES | TRAINED | GPU
 
 
 def our_block(case):

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.env_access import play_real_games
-from sb3_nature.machine import usable_cores
+from sb3_nature.machine import allowed_threads
 from sb3_nature.scoring import Game, Scorekeeper
 from sb3_nature.updates.eager import torch_threads
 from sb3_nature.updates.sparse import make_passes
@@ -91,7 +91,7 @@ class Arena:
     def __init__(self, make_env: Callable[[], GymEnv]) -> None:
         self._make_env = make_env
         self._envs: list[VecEnv] = []
-        self._cores = min(usable_cores(), th.get_num_threads())
+        self._cores = allowed_threads()
 
     def _groups(self, n_games: int, images: bool) -> list[Group]:
         # With images the emulator is the cost: an even number of groups, each of up to two games per env.

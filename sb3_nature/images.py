@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 from ale_py import ALEInterface
-from PIL import Image
 
 from sb3_nature import settings
 from sb3_nature.kernels import pixels
@@ -15,7 +14,7 @@ TUTORIAL_CROP = (17, 101)
 
 
 def to_grey(rgb: np.ndarray) -> np.ndarray:
-    return np.asarray(Image.fromarray(rgb).convert("L"))
+    return pixels.to_grey(np.ascontiguousarray(rgb))
 
 
 def _pair(name: str, value: Sequence[int], expected: str) -> tuple[int, int]:

@@ -32,6 +32,13 @@ def usable_cores() -> int:
     return cores
 
 
+def allowed_threads() -> int:
+    """Return torch's number of threads, which `--num-threads` sets, within the cores that are really there."""
+    import torch as th
+
+    return min(th.get_num_threads(), usable_cores())
+
+
 def free_memory() -> int:
     """Return the bytes that this process can still take, within the machine, its container and `ulimit -v`."""
     process = psutil.Process()

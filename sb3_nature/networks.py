@@ -85,5 +85,8 @@ class DuelingHead(nn.Linear):
         super().__init__(in_features, 1 + n_actions)
 
     def forward(self, features: th.Tensor) -> th.Tensor:
-        value, advantages = super().forward(features).split([1, self.out_features - 1], dim=1)
+        return self.combine(super().forward(features))
+
+    def combine(self, outputs: th.Tensor) -> th.Tensor:
+        value, advantages = outputs.split([1, self.out_features - 1], dim=1)
         return value + advantages - advantages.mean(dim=1, keepdim=True)

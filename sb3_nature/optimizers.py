@@ -1,7 +1,7 @@
 """The 2015 paper's RMSProp, and the optimisers that a config can name."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -9,6 +9,13 @@ import torch as th
 from sb3_nature.kernels import steps
 
 _ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
+
+
+class SparseGradient(NamedTuple):
+    """A weight whose gradient is 0 outside some of its rows."""
+
+    weight: th.Tensor
+    rows: np.ndarray  #: as bits
 
 
 def _addresses(arrays: Sequence[Sequence[Any]]) -> np.ndarray | None:
@@ -86,21 +93,45 @@ def use_fused_kernels(optimizer: th.optim.Optimizer) -> None:
                     state["step"] = state["step"].to(weight.device, th.float32)
 
 
-def take_step(optimizer: th.optim.Optimizer) -> None:
-    """Call `optimizer.step()`, or do the same more quickly for a plain Adam on a CPU."""
-    group, *others = optimizer.param_groups
-    plain = type(optimizer) is th.optim.Adam and not (
-        others
-        or any(group[option] for option in ("weight_decay", "amsgrad", "maximize"))
-        or optimizer._optimizer_step_pre_hooks
-        or optimizer._optimizer_step_post_hooks
-        or "step" in vars(optimizer)  # a scheduler is counting the calls
-    )
-    if plain and group["params"][0].is_cpu:
-        table = _addresses([(w, w.grad, *map(optimizer.state.get(w, {}).get, _ADAM_STATE)) for w in group["params"]])
-        if table is not None:
-            return steps.adam(table, *map(float, (group["lr"], *group["betas"], group["eps"])))
-    optimizer.step()
+class Stepper:
+    """Calls `optimizer.step()`, or does the same more quickly for a plain Adam on a CPU."""
+
+    def __init__(self, optimizer: th.optim.Optimizer) -> None:
+        self.optimizer = optimizer
+        self._seen: list[Any] = []
+        self._table: np.ndarray | None = None
+        self._states = np.zeros(0, np.uint8)
+
+    def _is_plain_adam(self) -> bool:
+        optimizer = self.optimizer
+        group, *others = optimizer.param_groups
+        return type(optimizer) is th.optim.Adam and not (
+            others
+            or any(group[option] for option in ("weight_decay", "amsgrad", "maximize"))
+            or optimizer._optimizer_step_pre_hooks
+            or optimizer._optimizer_step_post_hooks
+            or "step" in vars(optimizer)  # a scheduler is counting the calls
+        )
+
+    def step(self, sparse: SparseGradient | None = None) -> None:
+        group, state = self.optimizer.param_groups[0], self.optimizer.state
+        arrays = [(w, w.grad, *map(state.get(w, {}).get, _ADAM_STATE)) for w in group["params"]]
+        number = next((i for i, row in enumerate(arrays) if sparse and row[0] is sparse.weight), -1)
+        seen = [
+            plain := self._is_plain_adam(),
+            number,
+            *(t is not None and t.data_ptr() for row in arrays for t in row),
+        ]
+        seen += [t._version for t in arrays[number][2:] if t is not None]
+        if seen != self._seen:  # torch has made a tensor, or written to a state
+            self._seen, self._table = seen, _addresses(arrays) if plain else None
+            self._states = np.zeros(len(sparse.weight) if sparse else 0, np.uint8)
+        if self._table is None:
+            self.optimizer.step()
+            self._seen = []
+        else:
+            units = steps.Units(number, sparse.rows if sparse else np.zeros(0, np.int64), self._states)
+            steps.adam(self._table, *map(float, (group["lr"], *group["betas"], group["eps"])), units)
 
 
 def can_be_captured(optimizer: th.optim.Optimizer) -> bool:

@@ -1,7 +1,6 @@
 """Quicker vector envs: one in this process, and one spread over the machine's cores."""
 
 import multiprocessing.util
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper, VecEnvIndices, VecEnvStepReturn
 
 from sb3_nature.machine import usable_cores
+from sb3_nature.signals import ignore_signals
 
 
 class SerialVecEnv(DummyVecEnv):
@@ -39,9 +39,7 @@ class SerialVecEnv(DummyVecEnv):
 def _serve(pipe: Connection, parent_end: Connection, env_fns: CloudpickleWrapper) -> None:
     """Answer each `(function, args)` with `function(envs, *args)` until the parent closes the pipe or dies."""
     parent_end.close()
-    # Ctrl-C and batch schedulers signal every process, and the parent still needs these envs for its checkpoint.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    ignore_signals()
     envs = None
     with suppress(EOFError, ConnectionError):
         while (request := pipe.recv()) is not None:
@@ -75,7 +73,7 @@ def join(parts: Sequence[Any]) -> Any:
 class ParallelVecEnv(VecEnv):
     """Like `SubprocVecEnv`, with a process per core in place of one per env, and so fewer messages a step.
 
-    Its workers outlast Ctrl-C and SIGTERM, and end with their parent.
+    Its workers outlast the signals that stop a run, and end with their parent.
 
     :param env_fns: functions that each make an env
     """

@@ -24,8 +24,7 @@ def one_thread():
 @pytest.fixture
 def two_threads(monkeypatch):
     """Makes `NatureDQN` overlap its updates with play, also on a machine with one core."""
-    monkeypatch.setattr("sb3_nature.updates.usable_cores", lambda: 2)
-    monkeypatch.setattr("sb3_nature.arena.usable_cores", lambda: 2)
+    monkeypatch.setattr("sb3_nature.machine.usable_cores", lambda: 2)
     th.set_num_threads(2)
 
 

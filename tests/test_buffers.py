@@ -9,6 +9,7 @@ from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
 from sb3_nature import NatureDQN, machine
 from sb3_nature.buffers import ArrayReplayBuffer, FrameReplayBuffer
+from sb3_nature.buffers.on_device import DeviceReplay
 from sb3_nature.buffers.priorities import Priorities
 from sb3_nature.errors import ReplayTooLarge
 
@@ -110,7 +111,35 @@ def test_frames_that_are_not_stacked_are_refused_with_the_fix():
         FrameReplayBuffer(10, stacks(3), ACTIONS).add(*colours, np.zeros(1), np.zeros(1), np.zeros(1), [{}])
 
 
-def test_draws_match_the_priorities_and_weights_undo_them():
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * th.cuda.is_available()])
+@pytest.mark.parametrize("images", [True, False])
+def test_a_devices_copy_of_the_replay_gives_the_hosts_batches_across_wrap_around(images, device):
+    policy, env = ("CnnPolicy", atari(n_envs=3)) if images else ("MlpPolicy", "CartPole-v1")
+    model = NatureDQN(policy, env, buffer_size=150, n_steps=4, learning_starts=9999, seed=0, device=device).learn(90)
+    mirror = DeviceReplay(model.replay_buffer, rows=150)
+    for _ in range(6):
+        mirror.catch_up()
+        slots = np.arange(model.replay_size)
+        on_device = mirror.transitions(th.from_numpy(slots).to(device))
+        th.testing.assert_close(on_device, model.replay_buffer.transitions(slots))
+        model.learn(90, reset_num_timesteps=False)
+
+
+def test_a_devices_draw_and_its_new_priorities_need_no_value_on_the_host():
+    """A CUDA graph could not hold such a read. Torch's `meta` device has no values, and so refuses one."""
+    buffer = FrameReplayBuffer(10, stacks(), ACTIONS, "meta", n_steps=3, priority_alpha=0.5)
+    batch = DeviceReplay(buffer, rows=10).sample(8)
+    buffer.priorities.update(batch.slots, batch.rewards)
+    assert all(part.is_meta and len(part) == 8 for part in batch)
+
+
+@pytest.fixture(params=["arrays", "tensors"])
+def either_library(request, monkeypatch):
+    if request.param == "tensors":  # as on a GPU
+        monkeypatch.setattr("sb3_nature.buffers.priorities.quickest", lambda tensor: tensor)
+
+
+def test_draws_match_the_priorities_and_weights_undo_them(either_library):
     priorities = Priorities(50, alpha=0.5, device=th.device("cpu"))
     priorities.admit(0, 23)
     errors = th.arange(1.0, 21.0)[:, None] ** 2
@@ -123,7 +152,7 @@ def test_draws_match_the_priorities_and_weights_undo_them():
     np.testing.assert_allclose(weights[:, 0], expected[slots] ** -0.7, rtol=1e-4)
 
 
-def test_the_extreme_random_numbers_draw_no_empty_slot():
+def test_the_extreme_random_numbers_draw_no_empty_slot(either_library):
     priorities = Priorities(1000, alpha=1, device=th.device("cpu"))
     priorities.admit(0, 100)
     almost_one = np.nextafter(np.float32(1), np.float32(0))

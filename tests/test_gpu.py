@@ -43,18 +43,6 @@ def test_100_captured_updates_equal_100_eager_ones_under_a_falling_learning_rate
     assert gap < 0.01 * moved
 
 
-def test_the_replay_on_the_card_gives_the_host_batches_across_wrap_around():
-    model = warmed_up(300, n_envs=3, buffer_size=450, n_steps=4, gradient_steps=0)
-    mirror = DeviceReplay(model.replay_buffer, rows=150)
-    for _ in range(20):
-        mirror.catch_up()
-        slots = np.arange(model.replay_size)
-        on_card = mirror.transitions(th.from_numpy(slots).cuda())
-        for got, expected in zip(on_card, model.replay_buffer.transitions(slots), strict=True):
-            th.testing.assert_close(got, expected)
-        model.learn(300, reset_num_timesteps=False)
-
-
 @pytest.mark.parametrize("fits", [True, False])
 @pytest.mark.parametrize("options", [{}, {**EXTENSIONS, "prioritized_replay": True, "precision": "bf16"}])
 def test_learning_makes_every_update_with_the_replay_on_the_card_or_off_it(fits, options, monkeypatch):

@@ -1,3 +1,4 @@
+import math
 import shutil
 from pathlib import Path
 
@@ -55,8 +56,9 @@ def assert_like_autograd(passes, obs):
     assert (q - expected_q).norm() < 1e-5 * expected_q.norm()
     for ours, autograds in zip(found, expected, strict=True):
         assert (ours - autograds).norm() < 1e-3 * autograds.norm()
-    for weight, norm in passes.known_norms.items():
-        assert float(norm) == pytest.approx(float(weight.grad.double().norm()), rel=1e-5)
+    assert float(passes.gradient_norm()) == pytest.approx(math.hypot(*(g.double().norm() for g in found)), rel=1e-4)
+    if known := passes.sparse_gradient:
+        assert not known.weight.grad[np.unpackbits(known.rows.view(np.uint8), bitorder="little") == 0].any()
 
 
 def sparse(rng, *shape):
@@ -94,7 +96,8 @@ def test_patches_share_a_number_exactly_when_they_are_equal(side, stride):
     [
         ({}, SparsePasses),
         ({"kind": Nips2013Policy, "frame_differences": True, "layer_norm": True, "dueling": True}, SparsePasses),
-        ({"shape": (4, 45, 54), "net_arch": [32], "normalize_images": False}, SparsePasses),
+        ({"shape": (4, 45, 54), "net_arch": [37], "layer_norm": True, "normalize_images": False}, SparsePasses),
+        ({"shape": (4, 40, 40), "net_arch": [32], "activation_fn": th.nn.Tanh}, ConvStackPasses),
         ({"shape": (4, 40, 40), **stack((48, 12, 4), (80, 2, 2), (16, 3, 1))}, SparsePasses),
         ({"shape": (3, 40, 40), "frame_differences": True}, ConvStackPasses),
         ({"shape": (4, 40, 40), **stack((24, 8, 4))}, ConvStackPasses),
@@ -105,6 +108,9 @@ def test_patches_share_a_number_exactly_when_they_are_equal(side, stride):
 )
 def test_values_and_gradients_equal_autograds_batch_after_batch(options, kind):
     net, rng = network(**options), np.random.default_rng(0)
+    for layer in net.modules():
+        if isinstance(layer, th.nn.LayerNorm):
+            th.nn.init.normal_(layer.weight), th.nn.init.normal_(layer.bias)
     passes, standing = make_passes(net), make_passes(net, standing=True)
     assert type(passes) is kind
     for count in (70, 1, 3):
@@ -140,6 +146,17 @@ def test_a_users_hooks_are_not_bypassed():
     net = network()
     prune.l1_unstructured(net.features_extractor.cnn[2], "weight", 0.5)  # a hook masks the weight at each pass
     assert_like_autograd(make_passes(net), screens(3, (4, 84, 84), np.random.default_rng(0)))
+
+
+def test_a_frozen_head_gets_no_gradient():
+    net = network()
+    net.q_net.requires_grad_(False)
+    passes = make_passes(net)
+    q, tape = passes.forward(screens(3, (4, 84, 84), np.random.default_rng(0)))
+    q.sum().backward()
+    for task in passes.backward(tape):
+        task()
+    assert [weight.grad is not None for weight in net.parameters()] == [True] * 8 + [False] * 2
 
 
 def test_a_nan_in_the_first_layer_reaches_the_values():

@@ -317,6 +317,18 @@ def test_a_running_run_refuses_resume_and_a_killed_one_goes_on_exactly(tmp_path)
     assert not list(run.rglob("*.partial"))
 
 
+def test_a_closed_terminal_checkpoints_a_run_whose_envs_are_in_other_processes(tmp_path):
+    run = tmp_path / "dqn/PongNoFrameskip-v4_1"
+    words = ["--algo", "dqn", "--env", "PongNoFrameskip-v4", "-conf", "fast", "--vec-env", "subproc", "-f", tmp_path]
+    with subprocess.Popen([sys.executable, "-m", "rl_zoo3.train", *words], start_new_session=True) as process:
+        while not (run / "PongNoFrameskip-v4.zip").exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        os.killpg(process.pid, signal.SIGHUP)
+    assert process.returncode == 128 + signal.SIGHUP
+    assert checkpoints.read_checkpoint(run)["progress"]["num_timesteps"] == Run(run).status()["steps"] > 0
+
+
 @pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("stored_runs/*/*")), ids=lambda path: path.name)
 def test_a_run_stored_by_an_earlier_release_opens_whole(stored, tmp_path):
     run = Path(shutil.copytree(stored, tmp_path / "dqn" / stored.name))

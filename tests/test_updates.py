@@ -13,7 +13,7 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from sb3_nature import NatureDQN
 from sb3_nature.losses import action_gap, next_value, td_loss, td_target
 from sb3_nature.networks import DuelingHead, NatureExtractor, Nips2013Extractor
-from sb3_nature.optimizers import NatureRMSprop, take_step
+from sb3_nature.optimizers import NatureRMSprop, SparseGradient, Stepper
 from sb3_nature.policies import NaturePolicy, Nips2013Policy
 from sb3_nature.updates import OverlappedUpdate, Update, choose_precision
 from sb3_nature.updates.sparse import SparsePasses
@@ -94,27 +94,36 @@ def test_the_papers_rmsprop_follows_the_rule_worked_in_numpy(dtype, tolerance):
 
 @pytest.mark.parametrize("options", [{}, {"betas": (0.5, 0.9), "eps": 0.01}, {"weight_decay": 1}, {"amsgrad": True}])
 def test_the_quick_adam_step_equals_torchs_also_where_units_die_and_revive(options):
-    results = []
-    for step in (take_step, th.optim.Adam.step):
+    def run(make_step):
         th.manual_seed(0)
-        tensors = [th.nn.Parameter(th.randn(shape)) for shape in [(5, 1000), (3,), ()]]
+        tensors = [th.nn.Parameter(th.randn(shape)) for shape in [(3,), (5, 100), ()]]
         optimizer = th.optim.Adam(tensors, **options)
-        for count in range(30):
+        for weight in tensors:
+            weight.grad = th.empty_like(weight)
+        step = make_step(optimizer)
+        for count in range(300):
+            alive = [False, True, count < 10, count < 10 or count > 280, count > 250]
             for weight in tensors:
-                weight.grad = th.randn_like(weight) * (count < 10 or count > 20)
-            if count == 15:  # as after some hundred steps without a gradient
-                optimizer.state[tensors[0]]["exp_avg"][:3] = 0
-            step(optimizer)
-        results.append([tensors, optimizer.state_dict()["state"]])
-    th.testing.assert_close(*results, atol=1e-6, rtol=1e-5)
+                weight.grad.normal_()
+            tensors[1].grad *= th.tensor(alive)[:, None]
+            if count == 270:  # as a callback might, to the units that are at rest
+                optimizer.state[tensors[1]]["exp_avg"][2:4] = 1
+            step(SparseGradient(tensors[1], np.array([sum(bit << i for i, bit in enumerate(alive))])))
+        return [tensors, optimizer.state_dict()["state"]]
+
+    ours = run(lambda optimizer: Stepper(optimizer).step)
+    th.testing.assert_close(ours, run(lambda optimizer: lambda _: optimizer.step()), atol=1e-5, rtol=1e-5)
+    # A resumed run does not know which units were at rest.
+    th.testing.assert_close(ours, run(lambda optimizer: lambda rows: Stepper(optimizer).step(rows)), atol=0, rtol=0)
 
 
-def test_a_hook_on_adam_is_called_at_each_step():
+def test_a_hook_on_adam_is_called_at_each_step_from_when_it_is_added():
     weight, calls = th.nn.Parameter(th.ones(2)), []
-    weight.grad, optimizer = th.ones(2), th.optim.Adam([weight])
-    optimizer.register_step_post_hook(lambda *_: calls.append(1))
-    for _ in range(3):
-        take_step(optimizer)
+    weight.grad, stepper = th.ones(2), Stepper(th.optim.Adam([weight]))
+    for count in range(6):
+        if count == 3:
+            stepper.optimizer.register_step_post_hook(lambda *_: calls.append(1))
+        stepper.step()
     assert len(calls) == 3
 
 

@@ -8,7 +8,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from sb3_nature.images import ResizeCrop
+from sb3_nature.images import ResizeCrop, to_grey
 from sb3_nature.stacking import PackedStack, speed_up_stacking
 from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 from sb3_nature.wrappers import GrayResizeCrop, MountainCarShaping, NatureAtari
@@ -49,6 +49,11 @@ def test_the_protocol_equals_sb3s_noops_and_rgb_maximum_followed_by_pillow(game,
         (image, reward, *_), (rgb, expected, *_) = ours.step(action), naive.step(action)
         assert np.array_equal(image, pillow(rgb, **view))
         assert reward == expected
+
+
+def test_the_grey_of_every_colour_equals_pillows():
+    rgb = np.arange(2**24, dtype=np.uint32).view(np.uint8).reshape(4096, 4096, 4)[..., :3]
+    assert np.array_equal(to_grey(rgb), Image.fromarray(rgb).convert("L"))
 
 
 def test_any_image_at_any_size_equals_pillows_to_the_bit():

@@ -15,6 +15,7 @@ from stable_baselines3 import DQN
 
 from sb3_nature import NatureDQN, config_files
 from sb3_nature.model_zips import is_ours, plain_attributes
+from sb3_nature.vec_envs import ParallelVecEnv
 from sb3_nature.zoo.manager import NatureManager
 
 ROOT = Path(__file__).parent.parent
@@ -54,6 +55,20 @@ def test_a_config_without_our_parts_gives_the_same_weights_as_with_the_plugin_of
     off, on = (tmp_path / side / "dqn/CartPole-v1_1/CartPole-v1.zip" for side in ("off", "on"))
     assert th.equal(weights(DQN.load(off)), weights(DQN.load(on)))
     assert not is_ours(on) and type(rl_zoo3.utils.ALGOS["dqn"].load(on)) is DQN
+
+
+def test_envs_are_spread_over_processes_where_threads_allow_and_the_run_is_the_same(tmp_path, two_threads, monkeypatch):
+    made, start = [], ParallelVecEnv.__init__
+    monkeypatch.setattr(ParallelVecEnv, "__init__", lambda *args: made.append(start(*args)))
+
+    def run(*words):
+        folder = train("PongNoFrameskip-v4", tmp_path, "-conf", "fast", "-n", 400, *words, params=[*QUICK, "n_envs:4"])
+        return weights(NatureDQN.load(folder / "PongNoFrameskip-v4.zip")), len(made)
+
+    spread, count = run()
+    assert count == run("--num-threads", 1)[1] == 1
+    monkeypatch.setattr(NatureManager, "_spreads_envs", lambda self: False)
+    assert th.equal(spread, run("--num-threads", 2)[0])
 
 
 def test_an_env_that_we_have_no_file_for_is_left_to_the_zoo(tmp_path):

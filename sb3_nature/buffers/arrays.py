@@ -1,9 +1,9 @@
 """The replay buffer for observations that are not stacked frames."""
 
 import numpy as np
-import torch as th
 
 from sb3_nature.buffers.base import ColumnReplayBuffer, Columns
+from sb3_nature.buffers.either import Array
 
 
 class ArrayReplayBuffer(ColumnReplayBuffer):
@@ -18,8 +18,6 @@ class ArrayReplayBuffer(ColumnReplayBuffer):
         self.observations[self.pos] = obs.reshape(self.n_envs, *self.obs_shape)
         self.next_observations[self.pos] = next_obs.reshape(self.n_envs, *self.obs_shape)
 
-    def _load_observations(self, columns: Columns, first: th.Tensor, last: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        return (
-            columns["observations"].flatten(0, 1).index_select(0, first),
-            columns["next_observations"].flatten(0, 1).index_select(0, last),
-        )
+    def _load_observations(self, columns: Columns, first: Array, last: Array) -> tuple[Array, Array]:
+        shape = self.capacity, *self.obs_shape
+        return columns["observations"].reshape(shape)[first], columns["next_observations"].reshape(shape)[last]

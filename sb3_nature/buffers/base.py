@@ -11,12 +11,13 @@ from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_nature.buffers.either import Array
 from sb3_nature.buffers.priorities import Priorities
 from sb3_nature.buffers.returns import follow
 from sb3_nature.errors import ReplayTooLarge
 from sb3_nature.machine import free_memory
 
-Columns = Mapping[str, th.Tensor]
+Columns = Mapping[str, Array]
 _MEMORY_SHARE = 0.9  # of what is free; the rest is for the networks, batches and the allocator's slack
 
 
@@ -89,7 +90,7 @@ class ColumnReplayBuffer(ReplayBuffer):
         """Write row `pos` of those columns."""
 
     @abstractmethod
-    def _load_observations(self, columns: Columns, first: th.Tensor, last: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    def _load_observations(self, columns: Columns, first: Array, last: Array) -> tuple[Array, Array]:
         """Return the observations of the slots `first`, and the next observations of the slots `last`."""
 
     @property
@@ -101,8 +102,8 @@ class ColumnReplayBuffer(ReplayBuffer):
     def newest_row(self) -> int:
         return (self.pos - 1) % self.buffer_size
 
-    def columns(self) -> dict[str, th.Tensor]:
-        return {name: th.from_numpy(getattr(self, name)) for name in self._column_names}
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self, name) for name in self._column_names}
 
     def bytes_per_step(self) -> float:
         return self._column_bytes
@@ -152,19 +153,20 @@ class ColumnReplayBuffer(ReplayBuffer):
     def assemble(
         self,
         columns: Columns,
-        slots: th.Tensor,
-        newest_row: th.Tensor | int,
-        load_observations: Callable[[Columns, th.Tensor, th.Tensor], tuple[th.Tensor, th.Tensor]],
+        slots: Array,
+        newest_row: Array | int,
+        load_observations: Callable[[Columns, Array, Array], tuple[Array, Array]],
     ) -> ReplayBufferSamples:
         """Return the batch of `slots` from these columns, or from a copy of them on another device."""
         returns = follow(columns, slots, newest_row, self.n_steps, self.gamma)
         obs, next_obs = load_observations(columns, slots, returns.last)
-        actions = columns["actions"].flatten(0, 1).index_select(0, slots)
-        return ReplayBufferSamples(obs, actions, next_obs, returns.dones, returns.rewards, returns.discounts)
+        actions = columns["actions"].reshape(self.capacity, -1)[slots]
+        parts = obs, actions, next_obs, returns.dones, returns.rewards, returns.discounts
+        return ReplayBufferSamples._make(None if part is None else th.as_tensor(part) for part in parts)
 
     def transitions(self, slots: np.ndarray, env: VecNormalize | None = None) -> ReplayBufferSamples:
         """Return the batch of the given slots, on the buffer's device. It draws no random number."""
-        batch = self.assemble(self.columns(), th.from_numpy(slots), self.newest_row, self._load_observations)
+        batch = self.assemble(self.columns(), slots, self.newest_row, self._load_observations)
         if env is not None:
             batch = batch._replace(
                 observations=th.as_tensor(env.normalize_obs(batch.observations.numpy())),

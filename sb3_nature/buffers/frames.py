@@ -5,7 +5,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-import torch as th
 from gymnasium import spaces
 from lz4.block import compress, decompress
 
@@ -92,16 +91,18 @@ class FrameReplayBuffer(ColumnReplayBuffer):
         data = bytearray().join([decompress(frames[number - first], size) for number in ids])  # type: ignore[operator]
         return np.frombuffer(data, np.uint8).reshape(-1, height, width)  # type: ignore[call-overload]
 
-    def _load_observations(self, columns: Columns, first: th.Tensor, last: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    def _load_observations(
+        self, columns: Columns, first: np.ndarray, last: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         table = self.frame_ids.reshape(self.capacity, -1)
         depth, height, width = self.obs_shape  # type: ignore[misc]
-        ids = table[first.numpy()]
+        ids = table[first]
         if self.n_steps > 1:
-            ids = np.hstack([ids[:, :-1], table[last.numpy(), 1:]])
+            ids = np.hstack([ids[:, :-1], table[last, 1:]])
         planes = list(self.unpack(ids.T.ravel().tolist()).reshape(ids.shape[1], -1, width))  # type: ignore[call-overload]
         # Interleaved in memory (channels last), which is the order that the convolutions are quickest on.
         obs, next_obs = (
-            th.from_numpy(cv2.merge(stack)).view(-1, height, width, depth).permute(0, 3, 1, 2)  # type: ignore[call-overload]
+            cv2.merge(stack).reshape(-1, height, width, depth).transpose(0, 3, 1, 2)  # type: ignore[call-overload]
             for stack in (planes[:depth], planes[-depth:])  # type: ignore[misc, operator]
         )
         return obs, next_obs

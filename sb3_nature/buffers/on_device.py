@@ -21,12 +21,15 @@ class DeviceReplay:
 
     def __init__(self, buffer: ColumnReplayBuffer, rows: int) -> None:
         self.buffer = buffer
-        self._columns = {name: th.zeros_like(column, device=buffer.device) for name, column in buffer.columns().items()}
+        self._columns = {name: th.zeros_like(column, device=buffer.device) for name, column in self._host().items()}
         self._cursor = th.zeros(2, dtype=th.int64, device=buffer.device)  # transitions held, newest row
         self._rows_copied = self._frames_copied = 0
         self._frames = th.empty(
             (self._frame_slots(buffer, rows), *buffer.obs_shape[1:]), dtype=th.uint8, device=buffer.device
         )
+
+    def _host(self) -> dict[str, th.Tensor]:
+        return {name: th.from_numpy(column) for name, column in self.buffer.columns().items()}
 
     @staticmethod
     def _frame_slots(buffer: ColumnReplayBuffer, rows: int) -> int:
@@ -50,7 +53,7 @@ class DeviceReplay:
     def catch_up(self) -> None:
         """Copy what the buffer has gained since the last call."""
         buffer = self.buffer
-        host = buffer.columns()
+        host = self._host()
         start = max(self._rows_copied, buffer.added - buffer.buffer_size)
         for _, rows in self._spans(start, buffer.added, buffer.buffer_size, buffer.buffer_size):
             for name, column in self._columns.items():

@@ -1,11 +1,19 @@
-"""Proportional prioritised replay (Schaul et al. 2016), in tensors, so that it also runs inside a CUDA graph."""
+"""Proportional prioritised replay (Schaul et al. 2016). It also runs inside a CUDA graph."""
 
 import math
 
 import torch as th
 
+from sb3_nature.buffers.either import Array, library, quickest
+
 _FLOOR = 1e-6  # added to each error, so that every transition can still be drawn
 _JUST_UNDER_ONE = 1 - 1e-6
+
+
+def _pick(weights: Array, shares: Array) -> Array:
+    """Return, for each share, the column at which its row of `weights` has added up to more than that of its sum."""
+    ends = weights.cumsum(1)
+    return (ends[:, :-1] <= shares[:, None] * ends[:, -1:]).sum(1)
 
 
 class Priorities:
@@ -29,32 +37,32 @@ class Priorities:
 
     def admit(self, start: int, stop: int) -> None:
         """Give new transitions the highest priority seen, so that each is soon drawn."""
-        self.table.view(-1)[start:stop] = self.highest
+        table, row_sums, highest = map(quickest, (self.table, self.row_sums, self.highest))
+        table.reshape(-1)[start:stop] = highest
         rows = slice(start // self.width, (stop - 1) // self.width + 1)
-        th.sum(self.table[rows], dim=1, out=self.row_sums[rows])
+        row_sums[rows] = table[rows].sum(1)
 
     def draw(self, uniform: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """Return slots, (batch,), and their importance weights, (batch, 1), scaled so that the largest is 1.
 
         :param uniform: (2, batch), random numbers in [0, 1)
         """
-        uniform = uniform * _JUST_UNDER_ONE  # rounding must not carry a draw into the empty slots at the end
-        ends = self.row_sums.cumsum(0)
-        rows = th.searchsorted(ends, uniform[0] * ends[-1], right=True).clamp_(max=self.width - 1)
-        ends = self.table.index_select(0, rows).cumsum(1)
-        columns = th.searchsorted(ends, uniform[1, :, None] * ends[:, -1:], right=True).clamp_(max=self.width - 1)
-        slots = rows * self.width + columns[:, 0]
-        priorities = self.table.take(slots)
-        return slots, ((priorities.min() / priorities) ** self.beta)[:, None]
+        table, row_sums, beta, shares = map(quickest, (self.table, self.row_sums, self.beta, uniform))
+        shares = shares * _JUST_UNDER_ONE  # rounding must not carry a draw into the empty slots at the end
+        rows = _pick(row_sums[None], shares[0])
+        slots = rows * self.width + _pick(table[rows], shares[1])
+        priorities = table.take(slots)
+        return th.as_tensor(slots), th.as_tensor(((priorities.min() / priorities) ** beta)[:, None])
 
     def update(self, slots: th.Tensor, errors: th.Tensor) -> None:
         """:param errors: (batch, 1), the TD errors of the transitions in `slots`"""
+        table, row_sums, highest, at, sizes = map(quickest, (self.table, self.row_sums, self.highest, slots, errors))
+        xp, sizes, rows = library(table), abs(sizes[:, 0]), at // self.width
         # A NaN here would turn the next draw into an index error, before the loss is seen to have diverged.
-        priorities = (errors.flatten().abs().nan_to_num(1.0, 1.0) + _FLOOR) ** self.alpha
-        self.table.view(-1).scatter_(0, slots, priorities)
-        rows = slots // self.width
-        self.row_sums.scatter_(0, rows, self.table.index_select(0, rows).sum(1))
-        th.maximum(self.highest, priorities.max(), out=self.highest)
+        priorities = (xp.nan_to_num(sizes, nan=1.0, posinf=1.0) + _FLOOR) ** self.alpha
+        table.reshape(-1)[at] = priorities
+        row_sums[rows] = table[rows].sum(1)
+        xp.maximum(highest, priorities.max(), out=highest)
 
     def state_dict(self) -> dict[str, th.Tensor]:
         return {"table": self.table, "row_sums": self.row_sums, "highest": self.highest}

@@ -1,23 +1,21 @@
-"""N-step returns over a replay's columns, in tensors, on either device."""
+"""N-step returns over a replay's columns."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import torch as th
+from sb3_nature.buffers.either import Array, library
 
 
 class Returns(NamedTuple):
     """What follows each drawn transition. All are (batch, 1), but `last` is (batch,)."""
 
-    last: th.Tensor  #: the slot whose next observation is bootstrapped from
-    rewards: th.Tensor
-    dones: th.Tensor
-    discounts: th.Tensor | None  #: None for one-step returns, as in SB3
+    last: Array  #: the slot whose next observation is bootstrapped from
+    rewards: Array
+    dones: Array
+    discounts: Array | None  #: None for one-step returns, as in SB3
 
 
-def follow(
-    columns: Mapping[str, th.Tensor], slots: th.Tensor, newest_row: th.Tensor | int, n_steps: int, gamma: float
-) -> Returns:
+def follow(columns: Mapping[str, Array], slots: Array, newest_row: Array | int, n_steps: int, gamma: float) -> Returns:
     """Sum the rewards of up to `n_steps` steps, stopping at an episode's end, a time limit or the newest step.
 
     :param columns: `rewards`, `dones` and `timeouts`, each (rows, n_envs)
@@ -28,13 +26,13 @@ def follow(
     if n_steps == 1:
         last, total, discounts = slots, rewards.take(slots)[:, None], None
     else:
-        n_envs = rewards.shape[1]
-        offsets = th.arange(n_steps, device=slots.device)
-        path = (slots[:, None] + offsets * n_envs) % rewards.numel()
+        xp, (rows, n_envs) = library(slots), rewards.shape
+        offsets = xp.arange(n_steps, device=slots.device)
+        path = (slots[:, None] + offsets * n_envs) % (rows * n_envs)
         stops = dones.take(path) + timeouts.take(path) + (path // n_envs == newest_row)
         taken = stops.cumsum(1) == stops  # no stop before this step
-        lengths = taken.sum(1, keepdim=True)
-        last = path.gather(1, lengths - 1)[:, 0]
-        total = (rewards.take(path) * taken * gamma**offsets).sum(1, keepdim=True)
-        discounts = gamma**lengths
+        lengths = taken.sum(1)
+        last = (slots + (lengths - 1) * n_envs) % (rows * n_envs)
+        total = xp.asarray((rewards.take(path) * taken * gamma**offsets).sum(1)[:, None], dtype=rewards.dtype)
+        discounts = xp.asarray(gamma ** lengths[:, None], dtype=rewards.dtype)
     return Returns(last, total, (dones.take(last) * (1 - timeouts.take(last)))[:, None], discounts)

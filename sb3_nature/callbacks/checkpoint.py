@@ -1,9 +1,8 @@
 """When to checkpoint: at the start, on a clock, on a step count, on a signal and at the end."""
 
-import signal
-import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,7 @@ from sb3_nature import layout, schedules
 from sb3_nature.checkpoints import write_checkpoint
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import CheckpointError, RunStopped
-
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+from sb3_nature.signals import noting_signals
 
 
 class RunCheckpointCallback(BaseCallback):
@@ -39,7 +37,7 @@ class RunCheckpointCallback(BaseCallback):
         super().__init__()
         self.folder, self.seconds, self.save_freq, self.save_model = Path(folder), seconds, save_freq, save_model
         self._saved_step: int | None = None
-        self._handlers: dict[int, Any] = {}
+        self._handlers = ExitStack()
 
     def _init_callback(self) -> None:
         resuming = any(name.startswith(type(self).__name__) for name in self.model.callback_states)
@@ -52,14 +50,11 @@ class RunCheckpointCallback(BaseCallback):
 
     def _on_training_start(self) -> None:
         self._saved_at = time.monotonic()
-        if threading.current_thread() is threading.main_thread():
-            for number in _SIGNALS:
-                if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # `nohup` keeps its effect
-                    self._handlers[number] = signal.signal(number, self._note_signal)
+        self._handlers.enter_context(noting_signals(self._note_signal))
         if not (self.folder / layout.CHECKPOINT).exists():
             self._save()
 
-    def _note_signal(self, number: int, frame: Any) -> None:
+    def _note_signal(self, number: int) -> None:
         self.model.stop_signal = number
 
     def _on_step(self) -> bool:
@@ -83,8 +78,7 @@ class RunCheckpointCallback(BaseCallback):
         self._saved_at = time.monotonic()
 
     def on_learn_exit(self) -> None:
-        while self._handlers:
-            signal.signal(*self._handlers.popitem())
+        self._handlers.close()
 
     def state_dict(self) -> dict[str, Any]:
         return {"step": self._saved_step}

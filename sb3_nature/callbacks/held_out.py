@@ -46,7 +46,7 @@ class HeldOutQCallback(PeriodicCallback):
             slots = rng.choice(model.replay_size, min(_N_STATES, model.replay_size), replace=False)
             self.states = model.replay_buffer.transitions(slots, model.get_vec_normalize_env()).observations  # type: ignore[attr-defined]
         assert self.states is not None
-        passes = make_passes(model.q_net)
+        passes = make_passes(model.q_net, standing=True)
         values = [passes.q_values(batch.to(model.device)).amax(1) for batch in self.states.split(_BATCH)]
         mean = float(th.cat(values).mean())
         self.logger.record("train/held_out_q", mean)

@@ -3,6 +3,7 @@
 A layer's input is a table with a row of channels per distinct patch of the layer below. Its output for a patch is
 the sum, over the kernel's positions (taps), of one input row times that tap's (in, out) matrix. Each distinct pair
 of row and tap is multiplied once. Backward, the gradients of all uses of a pair are summed first.
+Taps that meet nearly the same rows can form a group, whose matrices lie side by side in one wider product.
 
 The first table has a row per distinct cell of 4x4 pixels, so a first layer of stride 4 is one of stride 1 on cells.
 It holds each pixel's oldest frame and the changes since, most of which are 0.
@@ -14,8 +15,8 @@ import numpy as np
 
 from sb3_nature.kernels import kernel
 from sb3_nature.kernels.patches import distinct_patches
-from sb3_nature.kernels.products import LANES, matrix, rows_times, times, transpose, transposed_times
-from sb3_nature.kernels.vectors import add_scaled, load, store, zeros
+from sb3_nature.kernels.products import LANES, TILE, every_row, matrix, rows_times, times, transpose, transposed_times
+from sb3_nature.kernels.vectors import add_scaled, load, relu, store, zeros
 
 FRAMES = 4  # so that a pixel is one uint32
 CELL = 4
@@ -24,36 +25,65 @@ CELL = 4
 class Layer(NamedTuple):
     """A convolution. Its first four arrays share their memory with torch's tensors."""
 
-    weight: np.ndarray  #: flat
+    weight: np.ndarray  #: (out, in * taps)
     weight_grad: np.ndarray
     bias: np.ndarray  #: (1, out)
     bias_grad: np.ndarray
-    taps: np.ndarray  #: (taps, in, out), a copy of the weight
-    order: np.ndarray  #: (taps, in * out), where in `weight` each number of a tap comes from
-    basis: np.ndarray  #: (in, in): torch's input is a row of ours times this
+    taps: np.ndarray  #: (groups, taps of a group)
+    matrices: np.ndarray  #: (groups, in, taps of a group * out), a copy of the weight
+    order: np.ndarray  #: (groups, in * taps of a group), the column of `weight` that each `out` numbers come from
+    basis: np.ndarray  #: (in, in): torch's input is a row of ours times this. It is empty where they are the same.
     basis_transposed: np.ndarray
+
+
+@kernel
+def _copy_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray, out_rows: np.ndarray) -> None:
+    for i in range(len(rows)):
+        for column in range(0, source.shape[1], LANES):
+            store(load(zeros(LANES), source, rows[i], column), out, out_rows[i], column)
+
+
+@kernel
+def _take(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    out = matrix(len(rows), table.shape[1])
+    _copy_rows(table, rows, out, every_row(len(rows)))
+    return out
+
+
+@kernel
+def _transposed(source: np.ndarray) -> np.ndarray:
+    out = matrix(source.shape[1], len(source))
+    transpose(source, np.int64(0), np.int64(0), out)
+    return out
+
+
+@kernel
+def _in_basis(basis: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    if not len(basis):
+        return rows
+    out = matrix(*rows.shape)
+    times(basis, rows, out)
+    return out
 
 
 @kernel
 def copy_weights(layers: tuple[Layer, ...]) -> None:
     for layer in layers:
-        plain = matrix(*layer.taps.shape[1:])
-        values = plain.reshape(-1)
-        for tap in range(len(layer.taps)):
-            for i in range(len(values)):
-                values[i] = layer.weight[layer.order[tap, i]]
-            times(layer.basis, plain, layer.taps[tap])
+        columns, every = _transposed(layer.weight), every_row(len(layer.matrices[0]))
+        for group, out in enumerate(layer.matrices):
+            plain = _take(columns, layer.order[group]).reshape(out.shape)
+            _copy_rows(_in_basis(layer.basis, plain), every, out, every)
 
 
 @kernel
-def copy_dense_weight(weight: np.ndarray, taps: np.ndarray) -> None:
+def copy_dense_weight(weight: np.ndarray, matrices: np.ndarray) -> None:
     """Lay out a dense layer as a convolution whose taps are the places of its input."""
-    places, channels, _ = taps.shape
+    places, channels, _ = matrices.shape
     for first in range(0, len(weight), LANES):
         for channel in range(channels):
             for place in range(places):
                 for unit in range(first, first + LANES):
-                    taps[place, channel, np.uintp(unit)] = weight[np.uintp(unit), np.uintp(channel * places + place)]
+                    matrices[place, channel, np.uintp(unit)] = weight[np.uintp(unit), channel * places + place]
 
 
 @kernel
@@ -82,25 +112,21 @@ def index(pixels: np.ndarray, windows: np.ndarray) -> tuple[np.ndarray, list[np.
 
 
 @kernel
-def _rows_of_tap(contents: np.ndarray, tap: int, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct input rows under a tap, and each patch's place among them."""
+def _rows_under(contents: np.ndarray, taps: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct input rows under a group of taps, and (taps, patches), the place of each use.
+
+    Places count the pairs of one of those rows and a tap.
+    """
     place_of_row = np.full(n_rows, -1, np.int32)
-    rows, places, count = np.empty(len(contents), np.uint32), np.empty(len(contents), np.uint32), 0
-    for patch in range(len(contents)):
-        row = rows[np.uintp(count)] = contents[patch, tap]
-        new = place_of_row[row] < 0
-        places[patch] = place_of_row[row] = place_of_row[row] + new * (count + 1)  # a branch would be mispredicted
-        count += new
+    rows, places, count = np.empty(n_rows + 1, np.uint32), np.empty((len(taps), len(contents)), np.uint32), 0
+    for i, tap in enumerate(taps):
+        for patch in range(len(contents)):
+            row = rows[np.uintp(count)] = contents[patch, tap]
+            new = place_of_row[row] < 0
+            place = place_of_row[row] = place_of_row[row] + new * (count + 1)  # a branch would be mispredicted
+            places[i, patch] = place * len(taps) + i
+            count += new
     return rows[:count], places
-
-
-@kernel
-def _take(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    out = matrix(len(rows), table.shape[1])
-    for i in range(len(rows)):
-        for column in range(0, table.shape[1], LANES):
-            store(load(zeros(LANES), table, rows[i], column), out, i, column)
-    return out
 
 
 @kernel
@@ -118,15 +144,19 @@ def _zeros(rows: int, columns: int) -> np.ndarray:
 
 
 @kernel
-def convolve(inputs: np.ndarray, contents: np.ndarray, taps: np.ndarray, bias: np.ndarray) -> np.ndarray:
+def convolve(
+    inputs: np.ndarray, contents: np.ndarray, taps: np.ndarray, matrices: np.ndarray, bias: np.ndarray
+) -> np.ndarray:
     """Return a layer's output, before its ReLU, for each patch of `contents`."""
     out = _take(bias, np.zeros(len(contents), np.uint32))
-    products = matrix(len(contents), out.shape[1])
-    for tap in range(len(taps)):
-        rows, places = _rows_of_tap(contents, tap, len(inputs))
-        rows_times(inputs, rows, taps[tap], products, rows[:0])
-        for patch in range(len(out)):
-            _add_row(products, np.intp(places[patch]), out, patch)
+    products = matrix(min(len(contents) * taps.shape[1], len(inputs)), taps.shape[1] * out.shape[1])
+    pairs = products.reshape(-1, out.shape[1])
+    for group in range(len(taps)):
+        rows, places = _rows_under(contents, taps[group], len(inputs))
+        rows_times(inputs, rows, matrices[group], products, rows[:0])
+        for tap in range(len(places)):
+            for patch in range(len(out)):
+                _add_row(pairs, np.intp(places[tap, patch]), out, patch)
     return out
 
 
@@ -135,10 +165,10 @@ def forward(cells: np.ndarray, contents: tuple[np.ndarray, ...], layers: tuple[L
     """Return the first layer's input, then each layer's output."""
     tables = [cells]
     for i, layer in enumerate(layers):
-        tables.append(convolve(tables[-1], contents[i], layer.taps, layer.bias))
-        values = tables[-1].reshape(-1)
-        for j in range(len(values)):
-            values[j] = np.maximum(values[j], np.float32(0))
+        tables.append(convolve(tables[-1], contents[i], layer.taps, layer.matrices, layer.bias))
+        lines = tables[-1].reshape(-1, LANES)
+        for line in range(len(lines)):
+            store(relu(load(zeros(LANES), lines, line, 0)), lines, line, 0)
     return tables
 
 
@@ -162,23 +192,24 @@ def _convolve_backward(
     layer.bias_grad[:] = 0
     for patch in range(len(out)):
         for channel in range(out.shape[1]):
-            grad[patch, channel] = grad[patch, channel] if out[patch, channel] > 0 else 0
+            grad[patch, channel] = grad[patch, channel] if out[patch, channel] > 0 else np.float32(0)
         _add_row(grad, patch, layer.bias_grad, np.intp(0))
-    n_in, n_out = layer.taps.shape[1:]
-    tap_grad, plain_grad, turned = matrix(n_in, n_out), matrix(n_in, n_out), matrix(n_out, n_in)
-    dirty = np.full(n_in, -1, np.int64)
-    for tap in range(len(layer.taps)):
-        rows, places = _rows_of_tap(contents, tap, len(inputs))
-        summed, every = _zeros(len(rows), n_out), np.arange(len(rows)).astype(np.uint32)
-        for patch in range(len(out)):
-            _add_row(grad, patch, summed, np.intp(places[patch]))
-        transposed_times(_take(inputs, rows), summed, tap_grad, dirty)
-        times(layer.basis_transposed, tap_grad, plain_grad)
-        for i, value in enumerate(plain_grad.reshape(-1)):
-            layer.weight_grad[layer.order[tap, i]] = value
+    (n_in, width), n_out = layer.matrices.shape[1:], out.shape[1]
+    matrix_grad, columns_grad = matrix(n_in, width), matrix(layer.weight.shape[1], n_out)
+    dirty = np.full(-(-n_in // TILE), -1, np.int64)
+    for group, order in enumerate(layer.order):
+        rows, places = _rows_under(contents, layer.taps[group], len(inputs))
+        summed = _zeros(len(rows), width)
+        pairs = summed.reshape(-1, n_out)
+        for tap in range(len(places)):
+            for patch in range(len(out)):
+                _add_row(grad, patch, pairs, np.intp(places[tap, patch]))
+        transposed_times(_take(inputs, rows), summed, matrix_grad, dirty)
+        plain_grad = _in_basis(layer.basis_transposed, matrix_grad).reshape(-1, n_out)
+        _copy_rows(plain_grad, every_row(len(order)), columns_grad, order)
         if len(input_grad):
-            transpose(layer.taps[tap], np.int64(0), np.int64(0), turned)
-            rows_times(summed, every, turned, input_grad, rows)
+            rows_times(summed, every_row(len(rows)), _transposed(layer.matrices[group]), input_grad, rows)
+    transpose(columns_grad, np.int64(0), np.int64(0), layer.weight_grad)
 
 
 @kernel

@@ -8,6 +8,17 @@ FRACTION_BITS = 22  # of the resize's fixed-point weights, as in Pillow
 
 
 @kernel
+def to_grey(rgb: np.ndarray) -> np.ndarray:
+    """Return the ITU-R 601 luma of a contiguous (height, width, 3) image, rounded as in Pillow."""
+    grey = np.empty(rgb.shape[:2], np.uint8)
+    source, out = rgb.reshape(-1), grey.reshape(-1)
+    for i in range(len(out)):
+        red, green, blue = source[np.uintp(3 * i)], source[np.uintp(3 * i + 1)], source[np.uintp(3 * i + 2)]
+        out[i] = np.uint32(19595 * red + 38470 * green + 7471 * blue + 2**15) >> 16
+    return grey
+
+
+@kernel
 def all_known(indices: np.ndarray, known: np.ndarray) -> bool:
     """Return `known[indices].all()`."""
     found, flat = True, indices.reshape(-1)

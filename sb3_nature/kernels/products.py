@@ -3,6 +3,7 @@
 Matrices are C-contiguous float32, and their rows are a multiple of `LANES` long.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ def matrix(rows: int, columns: int) -> np.ndarray:
 
 
 @kernel
-def _count(n: int) -> np.ndarray:
+def every_row(n: int) -> np.ndarray:
     return np.arange(n).astype(np.uint32)
 
 
@@ -140,7 +141,7 @@ def rows_times(a: np.ndarray, rows: np.ndarray, b: np.ndarray, out: np.ndarray, 
 
     `b` may have spare columns.
     """
-    bits, out_rows = np.empty(TILE, np.int64), add_to if len(add_to) else _count(len(rows))
+    bits, out_rows = np.empty(TILE, np.int64), add_to if len(add_to) else every_row(len(rows))
     for left in range(0, a.shape[1], TILE):
         for top in range(0, len(rows), TILE):
             some, overwrite = rows[top : top + TILE], left == 0 and len(add_to) == 0
@@ -151,7 +152,7 @@ def rows_times(a: np.ndarray, rows: np.ndarray, b: np.ndarray, out: np.ndarray, 
 @kernel
 def times(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """Set `out = a @ b`."""
-    rows = _count(len(a))
+    rows = every_row(len(a))
     rows_times(a, rows, b, out, rows[:0])
 
 
@@ -163,7 +164,7 @@ def transposed_times(a: np.ndarray, b: np.ndarray, out: np.ndarray, dirty: np.nd
     """
     bits = np.empty(TILE, np.int64)
     for left in range(0, a.shape[1], TILE):
-        rows = _count(len(out))[left : left + TILE]
+        rows = every_row(len(out))[left : left + TILE]
         stale, dirty[left // TILE] = dirty[left // TILE] & _all(rows), 0
         for top in range(0, len(a), TILE):
             used = _column_bits(a, top, left, bits)
@@ -172,15 +173,28 @@ def transposed_times(a: np.ndarray, b: np.ndarray, out: np.ndarray, dirty: np.nd
             _tile_times(_Left(a.T, rows, top, bits, wanted, rows, top == 0), b, out, out, left, wanted)
 
 
+@partial(kernel, fastmath={"reassoc", "contract"})
+def dot(a: np.ndarray, b: np.ndarray) -> np.float32:
+    total = np.float32(0)
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
 @kernel
-def norm(a: np.ndarray, dirty: np.ndarray) -> float:
-    """Return the norm of a matrix that `transposed_times` has set."""
-    sums = np.zeros(a.shape[1], np.float32)
+def has_row(rows: np.ndarray, row: int) -> bool:
+    """Return whether a row is among `rows`, which are bits."""
+    return rows[row // TILE] >> (row % TILE) & 1 != 0
+
+
+@kernel
+def norm(a: np.ndarray, dirty: np.ndarray, more: np.ndarray) -> float:
+    """Return the norm of a matrix that `transposed_times` has set, together with a vector of more numbers."""
+    total = np.float64(dot(more, more))
     for row in range(len(a)):
-        if dirty[row // TILE] >> (row % TILE) & 1:
-            for column in range(a.shape[1]):
-                sums[column] += a[row, column] * a[row, column]
-    return np.sqrt(sums.astype(np.float64).sum())
+        if has_row(dirty, row):
+            total += dot(a[row], a[row])
+    return np.sqrt(total)
 
 
 @kernel
@@ -225,7 +239,7 @@ def times_transposed(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     tile, origin = matrix(np.int64(TILE), np.int64(TILE)), np.int64(0)
     bits = np.empty((-(-a.shape[1] // TILE), TILE), np.int64)
     for top in range(0, len(a), TILE):
-        rows = _count(len(a))[top : top + TILE]
+        rows = every_row(len(a))[top : top + TILE]
         for left in range(0, a.shape[1], TILE):
             _row_bits(a, rows, left, bits[left // TILE])
         for column in range(0, len(b), TILE):

@@ -3,13 +3,28 @@
 A table has a row per weight: its size, then the addresses of its float32 arrays.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import carray
 
 from sb3_nature.kernels import kernel
+from sb3_nature.kernels.products import has_row
 from sb3_nature.kernels.vectors import floats_at
 
-_BLOCK = 448  # elements
+_MOVING, _STOPPED, _BLANK = range(3)  # a unit whose means are 0 is stopped; if its squares are too, it is blank
+_NEGLIGIBLE = np.float32(2**-24)  # of the learning rate
+
+
+class Units(NamedTuple):
+    """The rows of one dense weight. Half or more of them are often dead: no gradient reaches them for long.
+
+    Such a unit's momentum is set to 0 once its steps are below float32's precision. From then on it costs little.
+    """
+
+    weight: int  #: its row in the table, or -1 for none
+    with_gradient: np.ndarray  #: as bits
+    states: np.ndarray  #: uint8, kept from step to step. Zeros are right for any optimiser, and give the same result.
 
 
 @kernel
@@ -25,35 +40,41 @@ def _arrays(row: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, np.ndar
 
 
 @kernel
-def _all_zero(first: np.ndarray, second: np.ndarray) -> bool:
-    if first[0] or second[0]:
-        return False
-    nonzeros = np.int32(0)
-    for i in range(len(first)):
-        nonzeros |= np.int32(first[i] != 0) | np.int32(second[i] != 0)
-    return not nonzeros
+def _has_momentum(means: np.ndarray, squares: np.ndarray, floor: np.float32) -> bool:
+    for i in range(len(means)):  # noqa: SIM110
+        if abs(means[i]) > _NEGLIGIBLE * (np.sqrt(squares[i]) + floor):
+            return True
+    return False
 
 
 @kernel
-def adam(table: np.ndarray, lr: float, beta1: float, beta2: float, eps: float) -> None:
+def adam(table: np.ndarray, lr: float, beta1: float, beta2: float, eps: float, units: Units) -> None:
     """A row ends with the address of its count of steps."""
     mean_share, kept, square_share = np.float32(1 - beta1), np.float32(beta2), np.float32(1 - beta2)
-    for row in table:
+    for number, row in enumerate(table):
         count = carray(floats_at(row[5]), 1)
         count[0] += 1
         root = np.sqrt(1 - beta2 ** np.float64(count[0]))
         rate, floor = np.float32(lr * root / (1 - beta1 ** np.float64(count[0]))), np.float32(eps * root)
-        for start in range(0, row[0], _BLOCK):
-            weights, grads, means, squares = _arrays(row, start, min(start + _BLOCK, row[0]))
-            if _all_zero(means, grads):  # a dead unit: nearly half of the dense layer in some games
-                for i in range(len(squares)):
-                    squares[i] *= kept
+        states = units.states if number == units.weight else np.zeros(1, np.uint8)
+        size = row[0] // len(states)
+        for unit, state in enumerate(states):
+            weights, grads, means, squares = _arrays(row, unit * size, (unit + 1) * size)
+            idle = number == units.weight and not has_row(units.with_gradient, unit)
+            if idle and state != _MOVING:
+                if state == _STOPPED:
+                    for i in range(size):
+                        squares[i] *= kept
                 continue
-            for i in range(len(weights)):
+            for i in range(size):
                 grad = grads[i]
                 mean = means[i] = means[i] + mean_share * (grad - means[i])
                 square = squares[i] = kept * squares[i] + square_share * grad * grad
                 weights[i] -= rate * mean / (np.sqrt(square) + floor)
+            states[unit] = _MOVING
+            if idle and not _has_momentum(means, squares, floor):
+                means[:] = 0
+                states[unit] = _STOPPED if squares.any() else _BLANK
 
 
 @kernel

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import signal
 import subprocess
 import sys
 import uuid
@@ -17,6 +16,7 @@ from distributed import Client, Event, LocalCluster, wait
 from tqdm import tqdm
 
 from sb3_nature.errors import UserError
+from sb3_nature.signals import noting_signals
 from sb3_nature.study import Cell
 
 _POLL_SECONDS = 0.5
@@ -84,17 +84,6 @@ def _client(scheduler: str | None, workers: int, resources: dict[str, float]) ->
         yield client
 
 
-@contextmanager
-def _noting_signals() -> Iterator[list[int]]:
-    seen: list[int] = []
-    before = {n: signal.signal(n, lambda number, _: seen.append(number)) for n in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield seen
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
 def _steps_so_far(cells: list[Cell], study: Path) -> int:
     return sum(min(cell.run(study).last_logged_step(), cell.steps) for cell in cells)
 
@@ -109,7 +98,8 @@ def run_cells(
 ) -> dict[str, str]:
     """Run the cells, and return the reason for each that failed. A signal checkpoints them all and exits."""
     failures, total = {}, sum(cell.steps for cell in cells)
-    with _client(scheduler, workers, resources) as client, _noting_signals() as signals:
+    signals: list[int] = []
+    with _client(scheduler, workers, resources) as client, noting_signals(signals.append):
         if not client.nthreads():
             print("The cluster has no workers yet. Waiting for them.", flush=True)
         stop = Event(f"sb3-nature-stop-{uuid.uuid4()}")

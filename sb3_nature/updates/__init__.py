@@ -3,7 +3,7 @@
 import torch as th
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_nature.machine import has_native_bf16, usable_cores
+from sb3_nature.machine import allowed_threads, has_native_bf16
 from sb3_nature.optimizers import can_be_captured
 from sb3_nature.updates.eager import Recipe, Update
 from sb3_nature.updates.graphed import GraphedUpdate
@@ -32,9 +32,9 @@ def choose_precision(policy: DQNPolicy) -> str:
 
 
 def choose_threads(policy: DQNPolicy) -> int:
-    """Return the CPU threads that learning uses: torch's setting, within the cores that are really there."""
+    """Return the CPU threads that learning uses."""
     small = not is_conv_stack(policy.q_net) and sum(map(th.numel, policy.q_net.parameters())) < _SMALL_NETWORK
-    return 1 if small or policy.device.type != "cpu" else min(th.get_num_threads(), usable_cores(), _MOST_THREADS)
+    return 1 if small or policy.device.type != "cpu" else min(allowed_threads(), _MOST_THREADS)
 
 
 def choose_update(recipe: Recipe) -> Update:

@@ -15,7 +15,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_nature.buffers.base import PrioritizedSamples
 from sb3_nature.losses import action_gap, next_value, td_loss, td_target
-from sb3_nature.optimizers import take_step
+from sb3_nature.optimizers import Stepper
 from sb3_nature.updates.passes import is_conv_stack
 from sb3_nature.updates.sparse import make_passes
 
@@ -65,6 +65,7 @@ class Update:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.optimizer = recipe.policy.optimizer
+        self._stepper = Stepper(self.optimizer)
         self.online = make_passes(recipe.policy.q_net, recipe.precision)
         self.target = self.online
         if recipe.target_network:
@@ -104,12 +105,12 @@ class Update:
         limit = self.recipe.max_grad_norm
         with denormals_flushed():
             if limit < math.inf:
-                grads = {weight: weight.grad for weight in self._weights if weight.grad is not None}
-                norm = th.linalg.vector_norm(th.stack(th._foreach_norm([*(grads | self.online.known_norms).values()])))
-                if norm.is_cuda or norm > limit:  # on a GPU, asking would cost more than multiplying by 1
-                    th._foreach_mul_([*grads.values()], (limit / (norm + 1e-6)).clamp_(max=1))
+                norm = self.online.gradient_norm()
+                if self.online.device.type == "cuda" or norm > limit:  # on a GPU, asking costs more than multiplying
+                    grads = [weight.grad for weight in self._weights if weight.grad is not None]
+                    th._foreach_mul_(grads, th.as_tensor(limit / (norm + 1e-6)).clamp_(max=1))
             update_learning_rate(self.optimizer, learning_rate)
-            take_step(self.optimizer)
+            self._stepper.step(self.online.sparse_gradient)
         self.online.refresh()
 
     def learn_from(self, batch: Any, learning_rate: Any) -> th.Tensor:

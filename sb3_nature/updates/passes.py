@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_nature.networks import ConvExtractor
+from sb3_nature.optimizers import SparseGradient
 
 Task = Callable[[], None]
 aten = th.ops.aten
@@ -43,8 +44,8 @@ class Passes:
         self.network = network
         self.dtype = dtype
         self.device = network.device
-        #: The norms of some weights' gradients, where `backward` can tell them more quickly than torch
-        self.known_norms: dict[th.Tensor, th.Tensor] = {}
+        #: What the last `backward` knows of its zeros
+        self.sparse_gradient: SparseGradient | None = None
 
     def refresh(self) -> None:
         """Take note of changed weights."""
@@ -65,6 +66,11 @@ class Passes:
         """Go on from `loss.backward()`. Yield the work left, as tasks that may run in any order on any thread."""
         return iter(())
 
+    def gradient_norm(self) -> Any:
+        """Return the norm of the whole gradient, as a number or a tensor."""
+        grads = [weight.grad for weight in self.network.parameters() if weight.grad is not None]
+        return th.linalg.vector_norm(th.stack(th._foreach_norm(grads)))
+
     @th.no_grad()
     def q_values(self, obs: Any) -> th.Tensor:
         return self.forward(obs)[0]
@@ -82,7 +88,7 @@ class Passes:
 
 
 class WrittenOutPasses(Passes, ABC):
-    """Base of the passes that run a conv stack themselves, and the layers after its dense product through autograd."""
+    """Base of the passes that run a conv stack themselves."""
 
     def __init__(self, network: QNetwork, dtype: th.dtype) -> None:
         super().__init__(network, dtype)
@@ -93,7 +99,7 @@ class WrittenOutPasses(Passes, ABC):
         self._input_scale = 1 / 255 if scaled else 1.0
         self._mixing = getattr(extractor, "mixing", None)
         self._gradients: dict[th.Tensor, th.Tensor] = {}
-        self._parameters = [weight for layer in self._layers for weight in layer.parameters()]
+        self._parameters = list(network.parameters())
         self._addresses: list[int] = []
         self.refresh()
 
@@ -118,7 +124,8 @@ class ConvStackPasses(WrittenOutPasses):
 
     The copies are channels-last and in `dtype`, and are made once per update, not once per pass. The first layer's
     copy includes the division by 255 and any mixing of frames, so pixels enter as whole numbers, which bf16 holds
-    exactly. The backward pass is written out so that each layer's weight gradient is a task of its own.
+    exactly. The backward pass is written out so that each layer's weight gradient is a task of its own. The layers
+    after the dense product go through autograd.
     """
 
     def _attach(self) -> None:

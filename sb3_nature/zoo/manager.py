@@ -26,6 +26,7 @@ from sb3_nature.dqn import EVALUATION_EPSILON, NatureDQN
 from sb3_nature.env_access import play_real_games
 from sb3_nature.errors import CheckpointError, ReplayTooLarge, RunStopped, UserError, one_line_errors
 from sb3_nature.files import naming_failures, replacing
+from sb3_nature.machine import allowed_threads
 from sb3_nature.model_zips import plain_attributes
 from sb3_nature.policies import NETWORK_OPTIONS
 from sb3_nature.runs import Run, command_line
@@ -33,6 +34,7 @@ from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 from sb3_nature.zoo import config
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_ENVS_WORTH_SPREADING = 4
 
 
 def saved_config(params_folder: Path) -> dict[str, Any]:
@@ -107,14 +109,18 @@ class NatureManager(ExperimentManager):
             hyperparams["replay_buffer_class"] = config.buffer_class(hyperparams["replay_buffer_class"])
         with self._with(verbose=0):
             hyperparams, *rest = super()._preprocess_hyperparams(hyperparams)
-        # Beside a GPU the cores are free to emulate. On a CPU they are better spent on the update.
-        spread = self._is_atari and self.n_envs > 1 and get_device(self.device).type == "cuda"
         quicker: dict[Any, Any] = {
             SubprocVecEnv: ParallelVecEnv,
-            DummyVecEnv: ParallelVecEnv if spread else SerialVecEnv,
+            DummyVecEnv: ParallelVecEnv if self._spreads_envs() else SerialVecEnv,
         }
         self.vec_env_class = quicker.get(self.vec_env_class, self.vec_env_class)
         return {**hyperparams, "algorithm": NatureDQN}, *rest
+
+    def _spreads_envs(self) -> bool:
+        """Return whether emulating in several processes would repay the messages to them."""
+        if get_device(self.device).type == "cuda":  # the cores have nothing else to do
+            return self._is_atari and self.n_envs > 1
+        return self._is_atari and self.n_envs >= _ENVS_WORTH_SPREADING and allowed_threads() > 1
 
     def _use_folder(self, folder: Path, wait_seconds: float = 0) -> None:
         self.run = Run(folder, self.env_name)

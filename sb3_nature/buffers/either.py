@@ -1,0 +1,19 @@
+"""Lets one piece of code run on a GPU's tensors, and on the CPU in NumPy, whose small calls cost a fifth of torch's."""
+
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch as th
+
+#: An array of NumPy or a tensor. Use only what both have.
+Array: TypeAlias = Any
+
+
+def library(array: Array) -> ModuleType:
+    return np if isinstance(array, np.ndarray) else th
+
+
+def quickest(tensor: th.Tensor) -> Array:
+    """Return a tensor, or on the CPU an array that shares its memory."""
+    return tensor.numpy() if tensor.is_cpu else tensor
