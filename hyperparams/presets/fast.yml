@@ -41,3 +41,31 @@ PongNoFrameskip-v0: *Pong
 Pong-v4: *Pong
 Pong-v0: *Pong
 ALE/Pong-v5: *Pong
+
+# Seaquest and Breakout learn sooner with a plain head and a high learning rate that falls to 0 at the run's end.
+SeaquestNoFrameskip-v4: &Seaquest
+  <<: *fast
+  env_wrapper:
+    - sb3_nature.wrappers.NatureAtari:
+        crop: [17, 101]
+  layer_norm: false
+  dueling: false
+  n_timesteps: 900_000
+  gamma: 0.99
+  advantage_learning: 0.9
+  learning_rate: lin_0.0006
+  optimizer_kwargs: {eps: 1.5e-4}
+SeaquestNoFrameskip-v0: *Seaquest
+Seaquest-v4: *Seaquest
+Seaquest-v0: *Seaquest
+ALE/Seaquest-v5: *Seaquest
+
+BreakoutNoFrameskip-v4: &Breakout
+  <<: *Seaquest
+  n_timesteps: 600_000
+  gamma: 0.98
+  advantage_learning: 0.8
+BreakoutNoFrameskip-v0: *Breakout
+Breakout-v4: *Breakout
+Breakout-v0: *Breakout
+ALE/Breakout-v5: *Breakout
