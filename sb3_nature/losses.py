@@ -1,26 +1,31 @@
-"""The TD target and loss. Every device, precision and preset uses these."""
+"""The TD target, the loss and its gradient. Every device, precision and preset uses these."""
 
-import torch as th
-from torch.nn import functional as F
+from sb3_nature.either import Array, library
 
 
-def next_value(next_q: th.Tensor, chooser_q: th.Tensor | None = None) -> th.Tensor:
-    """Return the value of the next state's best action.
+def _column(q: Array, actions: Array) -> Array:
+    return library(q).arange(q.shape[1], device=q.device) == actions
 
-    :param next_q: (batch, n_actions), from the target network
-    :param chooser_q: (batch, n_actions), from the trained network, which picks the action in double Q-learning
-    :return: (batch, 1)
+
+def value_of(q: Array, actions: Array) -> Array:
+    """Return the values in `q`, (batch, n_actions), of `actions`. They and the result are (batch, 1)."""
+    return (q * _column(q, actions)).sum(1)[:, None]
+
+
+def best_value(q: Array, chooser_q: Array | None = None) -> Array:
+    """Return the value of the best action, (batch, 1).
+
+    :param q: (batch, n_actions)
+    :param chooser_q: the same, from the trained network, which picks the action in double Q-learning
     """
-    if chooser_q is None:
-        return next_q.amax(dim=1, keepdim=True)
-    return next_q.gather(1, chooser_q.argmax(dim=1, keepdim=True))
+    return library(q).amax(q, 1)[:, None] if chooser_q is None else value_of(q, chooser_q.argmax(1)[:, None])
 
 
-def td_target(rewards: th.Tensor, values: th.Tensor, dones: th.Tensor, discounts: th.Tensor | float) -> th.Tensor:
+def td_target(rewards: Array, values: Array, dones: Array, discounts: Array | float) -> Array:
     """Return the reward plus the discounted next value, or the reward alone where the episode ended.
 
     :param rewards: (batch, 1), summed over the steps of an n-step return
-    :param values: (batch, 1), from `next_value`
+    :param values: (batch, 1), from `best_value`
     :param dones: (batch, 1), 1.0 where nothing is bootstrapped. A time limit is 0.0.
     :param discounts: gamma, or (batch, 1) of its power for each return's length
     :return: (batch, 1)
@@ -28,18 +33,22 @@ def td_target(rewards: th.Tensor, values: th.Tensor, dones: th.Tensor, discounts
     return rewards + (1 - dones) * discounts * values
 
 
-def action_gap(q: th.Tensor, actions: th.Tensor) -> th.Tensor:
-    """Return how far each action's value is below the best, (batch, 1). Advantage learning widens this gap."""
-    return q.amax(dim=1, keepdim=True) - q.gather(1, actions)
+def td_errors(q: Array, actions: Array, targets: Array, advantage_learning: float) -> Array:
+    """Return how far the values of the actions taken are above their targets, (batch, 1).
+
+    :param advantage_learning: lower each target by this share of its action's gap to the best action
+    """
+    taken = value_of(q, actions)
+    assert taken.shape == targets.shape, "a (batch,) against a (batch, 1) would broadcast to a wrong loss"
+    return taken - (targets - advantage_learning * (best_value(q) - taken) if advantage_learning else targets)
 
 
-def td_loss(q: th.Tensor, targets: th.Tensor, kind: str, weights: th.Tensor | None = None) -> th.Tensor:
-    """Return the mean Huber (`huber`) or squared (`mse`) error.
+def td_loss(q: Array, actions: Array, errors: Array, kind: str, weights: Array | float = 1.0) -> tuple[Array, Array]:
+    """Return the mean Huber (`huber`) or squared (`mse`) error, and its gradient with respect to `q`.
 
-    :param q: (batch, 1), the values of the actions taken
-    :param targets: (batch, 1)
+    :param errors: from `td_errors`
     :param weights: (batch, 1), the importance weights of prioritised replay
     """
-    assert q.shape == targets.shape, "a (batch,) against a (batch, 1) would broadcast to a wrong loss"
-    error = F.smooth_l1_loss if kind == "huber" else F.mse_loss
-    return error(q, targets) if weights is None else (weights * error(q, targets, reduction="none")).mean()
+    clipped = errors.clip(-1, 1) if kind == "huber" else errors
+    slopes = clipped * (weights * ((1 if kind == "huber" else 2) / len(errors)))
+    return (slopes * (errors - clipped / 2)).sum(), slopes * _column(q, actions)

@@ -9,9 +9,10 @@ from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import NatureCNN
+from torch.nn import functional as F
 
 from sb3_nature import NatureDQN
-from sb3_nature.losses import action_gap, next_value, td_loss, td_target
+from sb3_nature.losses import best_value, td_errors, td_loss, td_target
 from sb3_nature.networks import DuelingHead, NatureExtractor, Nips2013Extractor
 from sb3_nature.optimizers import NatureRMSprop, SparseGradient, Stepper
 from sb3_nature.policies import NaturePolicy, Nips2013Policy
@@ -34,24 +35,37 @@ def gradient(model):
     return th.cat([weight.grad.flatten() for weight in model.q_net.parameters()])
 
 
-def test_only_nonterminal_transitions_bootstrap():
-    values = next_value(th.tensor([[2.0, 6.0], [2.0, 6.0]]))
-    assert td_target(th.ones(2, 1), values, th.tensor([[0.0], [1.0]]), 0.5).tolist() == [[4.0], [1.0]]
+@pytest.fixture(params=[np.array, th.tensor], ids=["arrays", "tensors"])
+def array(request):
+    return request.param
 
 
-def test_double_q_values_the_trained_networks_choice():
-    assert next_value(th.tensor([[2.0, 6.0]]), chooser_q=th.tensor([[9.0, 1.0]])).tolist() == [[2.0]]
+def test_only_nonterminal_transitions_bootstrap(array):
+    values = best_value(array([[2.0, 6.0], [2.0, 6.0]]))
+    assert td_target(array([[1.0], [1.0]]), values, array([[0.0], [1.0]]), 0.5).tolist() == [[4.0], [1.0]]
 
 
-def test_the_gap_is_zero_for_the_best_action():
-    assert action_gap(th.tensor([[2.0, 6.0]] * 2), th.tensor([[0], [1]])).tolist() == [[4.0], [0.0]]
+def test_double_q_values_the_trained_networks_choice(array):
+    assert best_value(array([[2.0, 6.0]]), chooser_q=array([[9.0, 1.0]])).tolist() == [[2.0]]
 
 
-def test_losses_match_values_worked_by_hand():
-    q, targets = th.tensor([[0.5], [3.0]]), th.zeros(2, 1)
-    assert td_loss(q, targets, "huber") == (0.125 + 2.5) / 2
-    assert td_loss(q, targets, "mse") == (0.25 + 9) / 2
-    assert td_loss(q, targets, "mse", th.tensor([[1.0], [0.5]])) == (0.25 + 4.5) / 2
+def test_advantage_learning_lowers_the_target_of_all_but_the_best_action(array):
+    q, actions, targets = array([[2.0, 6.0]] * 2), array([[0], [1]]), array([[1.0], [1.0]])
+    assert td_errors(q, actions, targets, 0.0).tolist() == [[1.0], [5.0]]
+    assert td_errors(q, actions, targets, 0.5).tolist() == [[3.0], [5.0]]
+
+
+@pytest.mark.parametrize(("kind", "stock"), [("huber", F.smooth_l1_loss), ("mse", F.mse_loss)])
+def test_the_loss_and_its_gradient_equal_torchs(kind, stock, array):
+    th.manual_seed(0)
+    q, actions = th.randn(40, 5, requires_grad=True), th.randint(5, (40, 1))
+    targets, weights = th.randn(40, 1), th.rand(40, 1)
+    expected = (weights * stock(q.gather(1, actions), targets, reduction="none")).mean()
+    expected.backward()
+    values, actions, targets, weights = (array(each.tolist()) for each in (q, actions, targets, weights))
+    loss, gradient = td_loss(values, actions, td_errors(values, actions, targets, 0.0), kind, weights)
+    assert float(loss) == pytest.approx(expected.item())
+    np.testing.assert_allclose(gradient, q.grad, atol=1e-7)
 
 
 def test_the_dueling_head_adds_the_value_to_centred_advantages():

@@ -11,9 +11,9 @@ from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_nature.buffers.either import Array
 from sb3_nature.buffers.priorities import Priorities
 from sb3_nature.buffers.returns import follow
+from sb3_nature.either import Array
 from sb3_nature.errors import ReplayTooLarge
 from sb3_nature.machine import free_memory
 

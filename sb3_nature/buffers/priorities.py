@@ -4,7 +4,7 @@ import math
 
 import torch as th
 
-from sb3_nature.buffers.either import Array, library, quickest
+from sb3_nature.either import Array, library, quickest
 
 _FLOOR = 1e-6  # added to each error, so that every transition can still be drawn
 _JUST_UNDER_ONE = 1 - 1e-6
@@ -54,7 +54,7 @@ class Priorities:
         priorities = table.take(slots)
         return th.as_tensor(slots), th.as_tensor(((priorities.min() / priorities) ** beta)[:, None])
 
-    def update(self, slots: th.Tensor, errors: th.Tensor) -> None:
+    def update(self, slots: Array, errors: Array) -> None:
         """:param errors: (batch, 1), the TD errors of the transitions in `slots`"""
         table, row_sums, highest, at, sizes = map(quickest, (self.table, self.row_sums, self.highest, slots, errors))
         xp, sizes, rows = library(table), abs(sizes[:, 0]), at // self.width

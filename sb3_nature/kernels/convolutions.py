@@ -15,8 +15,18 @@ import numpy as np
 
 from sb3_nature.kernels import kernel
 from sb3_nature.kernels.patches import distinct_patches
-from sb3_nature.kernels.products import LANES, TILE, every_row, matrix, rows_times, times, transpose, transposed_times
-from sb3_nature.kernels.vectors import add_scaled, load, relu, store, zeros
+from sb3_nature.kernels.products import (
+    LANES,
+    TILE,
+    every_row,
+    matrix,
+    relu,
+    rows_times,
+    times,
+    transpose,
+    transposed_times,
+)
+from sb3_nature.kernels.vectors import add_scaled, load, store, zeros
 
 FRAMES = 4  # so that a pixel is one uint32
 CELL = 4
@@ -166,9 +176,7 @@ def forward(cells: np.ndarray, contents: tuple[np.ndarray, ...], layers: tuple[L
     tables = [cells]
     for i, layer in enumerate(layers):
         tables.append(convolve(tables[-1], contents[i], layer.taps, layer.matrices, layer.bias))
-        lines = tables[-1].reshape(-1, LANES)
-        for line in range(len(lines)):
-            store(relu(load(zeros(LANES), lines, line, 0)), lines, line, 0)
+        relu(tables[-1].reshape(-1))
     return tables
 
 

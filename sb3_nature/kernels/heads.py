@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_nature.kernels import kernel
-from sb3_nature.kernels.products import dot
+from sb3_nature.kernels.products import dot, relu
 
 
 class Block(NamedTuple):
@@ -35,9 +35,10 @@ def _activate(x: np.ndarray, block: Block, normal: np.ndarray, active: np.ndarra
         for i in range(len(x)):
             normal[i] *= scale
             active[i] = normal[i] * block.gain[i] + block.shift[i]
-        x = active
-    for i in range(len(x)):
-        active[i] = np.float32(0) if x[i] < 0 else x[i]
+    else:
+        for i in range(len(x)):
+            active[i] = x[i]
+    relu(active)
     return scale
 
 

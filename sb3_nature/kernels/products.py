@@ -182,6 +182,13 @@ def dot(a: np.ndarray, b: np.ndarray) -> np.float32:
 
 
 @kernel
+def relu(values: np.ndarray) -> None:
+    """A comparison would become a masked store, which is ten times as slow on AMD's processors."""
+    for i in range(len(values)):
+        values[i] = (values[i] + abs(values[i])) * np.float32(0.5)
+
+
+@kernel
 def has_row(rows: np.ndarray, row: int) -> bool:
     """Return whether a row is among `rows`, which are bits."""
     return rows[row // TILE] >> (row % TILE) & 1 != 0

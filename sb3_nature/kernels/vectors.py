@@ -107,17 +107,6 @@ def add_scaled(typing: Any, total: Vector, scale: Any, vector: Vector) -> Typed:
 
 
 @intrinsic
-def relu(typing: Any, vector: Vector) -> Typed:
-    """Return 0 in place of each negative element. NaN stays NaN."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        zero = context.get_constant_null(vector)
-        return builder.select(builder.fcmp_ordered("<", args[0], zero), zero, args[0])
-
-    return vector(vector), emit
-
-
-@intrinsic
 def nonzero_bits(typing: Any, vector: Vector) -> Typed:
     """Return an integer whose bit i says that element i is not 0."""
 

@@ -14,7 +14,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_nature.buffers.base import PrioritizedSamples
-from sb3_nature.losses import action_gap, next_value, td_loss, td_target
+from sb3_nature.either import Array, quickest
+from sb3_nature.losses import best_value, td_errors, td_loss, td_target
 from sb3_nature.optimizers import Stepper
 from sb3_nature.updates.passes import is_conv_stack
 from sb3_nature.updates.sparse import make_passes
@@ -70,35 +71,31 @@ class Update:
         self.target = self.online
         if recipe.target_network:
             self.target = make_passes(recipe.policy.q_net_target, recipe.precision, standing=True)
-        self._weights = list(recipe.policy.q_net.parameters())
         #: A conv stack has no dropout or batch norm, so it is spared switching modes twice an update
         self.needs_training_mode = not is_conv_stack(recipe.policy.q_net)
 
     def sample(self, batch_size: int) -> Any:
         return self.recipe.buffer.sample(batch_size, env=self.recipe.normalizer)
 
-    def targets(self, batch: Any) -> th.Tensor:
+    @np.errstate(all="ignore")  # a loss that is not finite gets an error of our own
+    def targets(self, batch: Any) -> Array:
         recipe = self.recipe
         chooser = self.online.q_values(batch.next_observations) if recipe.double_q and recipe.target_network else None
-        values = next_value(self.target.q_values(batch.next_observations), chooser)
-        return td_target(
-            batch.rewards, values, batch.dones, recipe.gamma if batch.discounts is None else batch.discounts
-        )
+        values = best_value(quickest(self.target.q_values(batch.next_observations)), quickest(chooser))
+        discounts = recipe.gamma if batch.discounts is None else batch.discounts
+        return td_target(*map(quickest, (batch.rewards, values, batch.dones, discounts)))
 
-    def start_backward(self, batch: Any, q: th.Tensor, targets: th.Tensor) -> th.Tensor:
+    @np.errstate(all="ignore")
+    def start_backward(self, batch: Any, q: th.Tensor, targets: Array) -> Array:
         """Return the loss, having taken its gradient as far as autograd goes and renewed the priorities."""
-        actions = batch.actions.long()
-        if self.recipe.advantage_learning:
-            targets = targets - self.recipe.advantage_learning * action_gap(q.detach(), actions)
-        taken = q.gather(1, actions)
         prioritized = isinstance(batch, PrioritizedSamples)
-        loss = td_loss(taken, targets, self.recipe.loss, batch.weights if prioritized else None)
-        for weight in self._weights:
-            weight.grad = None
-        loss.backward()
+        values, actions, weights = map(quickest, (q.detach(), batch.actions, batch.weights if prioritized else 1.0))
+        errors = td_errors(values, actions, targets, self.recipe.advantage_learning)
+        loss, gradient = td_loss(values, actions, errors, self.recipe.loss, weights)
+        self.online.start_backward(q, th.as_tensor(gradient, dtype=q.dtype))
         if prioritized:
-            self.recipe.buffer.priorities.update(batch.slots, targets - taken.detach())  # type: ignore[attr-defined]
-        return loss.detach()
+            self.recipe.buffer.priorities.update(batch.slots, errors)  # type: ignore[attr-defined]
+        return loss
 
     def apply(self, learning_rate: Any) -> None:
         """Clip the gradient and take the optimiser's step."""
@@ -107,13 +104,13 @@ class Update:
             if limit < math.inf:
                 norm = self.online.gradient_norm()
                 if self.online.device.type == "cuda" or norm > limit:  # on a GPU, asking costs more than multiplying
-                    grads = [weight.grad for weight in self._weights if weight.grad is not None]
+                    grads = [weight.grad for weight in self.online.weights if weight.grad is not None]
                     th._foreach_mul_(grads, th.as_tensor(limit / (norm + 1e-6)).clamp_(max=1))
             update_learning_rate(self.optimizer, learning_rate)
             self._stepper.step(self.online.sparse_gradient)
         self.online.refresh()
 
-    def learn_from(self, batch: Any, learning_rate: Any) -> th.Tensor:
+    def learn_from(self, batch: Any, learning_rate: Any) -> Array:
         """Make one update on a batch, and return its loss."""
         targets = self.targets(batch)
         q, tape = self.online.forward(batch.observations)

@@ -44,6 +44,7 @@ class Passes:
         self.network = network
         self.dtype = dtype
         self.device = network.device
+        self.weights = list(network.parameters())
         #: What the last `backward` knows of its zeros
         self.sparse_gradient: SparseGradient | None = None
 
@@ -62,13 +63,22 @@ class Passes:
             features = self.network.extract_features(obs, self.network.features_extractor)
         return self.network.q_net(features.float()), None
 
+    def start_backward(self, q: th.Tensor, gradient: th.Tensor) -> None:
+        """Take the gradient with respect to `forward`'s Q-values back as far as autograd goes."""
+        if q.is_leaf:
+            q.grad = gradient
+            return
+        for weight in self.weights:
+            weight.grad = None
+        q.backward(gradient)
+
     def backward(self, tape: Any) -> Iterator[Task]:
-        """Go on from `loss.backward()`. Yield the work left, as tasks that may run in any order on any thread."""
+        """Go on from `start_backward`. Yield the work left, as tasks that may run in any order on any thread."""
         return iter(())
 
     def gradient_norm(self) -> Any:
         """Return the norm of the whole gradient, as a number or a tensor."""
-        grads = [weight.grad for weight in self.network.parameters() if weight.grad is not None]
+        grads = [weight.grad for weight in self.weights if weight.grad is not None]
         return th.linalg.vector_norm(th.stack(th._foreach_norm(grads)))
 
     @th.no_grad()
@@ -99,13 +109,12 @@ class WrittenOutPasses(Passes, ABC):
         self._input_scale = 1 / 255 if scaled else 1.0
         self._mixing = getattr(extractor, "mixing", None)
         self._gradients: dict[th.Tensor, th.Tensor] = {}
-        self._parameters = list(network.parameters())
         self._addresses: list[int] = []
         self.refresh()
 
     def refresh(self) -> None:
         # `load_from_vector` gives the weights new memory.
-        if (addresses := [weight.data_ptr() for weight in self._parameters]) != self._addresses:
+        if (addresses := [weight.data_ptr() for weight in self.weights]) != self._addresses:
             self._addresses = addresses
             self._attach()
         self._copy_weights()
@@ -131,15 +140,15 @@ class ConvStackPasses(WrittenOutPasses):
     def _attach(self) -> None:
         dtype = self.dtype
         self._strides = [layer.stride for layer in self._layers[:-1]]
-        self._weights = [layer.weight.detach().to(dtype, memory_format=th.channels_last) for layer in self._layers[:-1]]
-        self._weights[0] = self._weights[0].clone()
-        self._weights.append(self._layers[-1].weight.detach().to(dtype))
+        self._working = [layer.weight.detach().to(dtype, memory_format=th.channels_last) for layer in self._layers[:-1]]
+        self._working[0] = self._working[0].clone()
+        self._working.append(self._layers[-1].weight.detach().to(dtype))
         self._biases = [layer.bias.detach().to(dtype) for layer in self._layers]
         originals = [layer.weight.detach() for layer in self._layers] + [layer.bias.detach() for layer in self._layers]
         self._first_weight = originals[0]
         self._copies = [
             (copy, original)
-            for copy, original in zip((self._weights + self._biases)[1:], originals[1:], strict=True)
+            for copy, original in zip((self._working + self._biases)[1:], originals[1:], strict=True)
             if copy.data_ptr() != original.data_ptr()
         ]
 
@@ -147,23 +156,23 @@ class ConvStackPasses(WrittenOutPasses):
         first = (
             self._first_weight if self._mixing is None else th.einsum("omhw,mf->ofhw", self._first_weight, self._mixing)
         )
-        th.mul(first, self._input_scale, out=self._weights[0])
+        th.mul(first, self._input_scale, out=self._working[0])
         for copy, original in self._copies:
             copy.copy_(original)
 
     def forward(self, obs: th.Tensor) -> tuple[th.Tensor, Any]:
         inputs = [obs.to(self.dtype, memory_format=th.channels_last)]
-        for weight, bias, stride in zip(self._weights, self._biases, self._strides, strict=False):
+        for weight, bias, stride in zip(self._working, self._biases, self._strides, strict=False):
             inputs.append(F.conv2d(inputs[-1], weight, bias, stride).relu_())
         flat = inputs[-1].flatten(1)
-        dense = F.linear(flat, self._weights[-1], self._biases[-1]).float().requires_grad_(th.is_grad_enabled())
+        dense = F.linear(flat, self._working[-1], self._biases[-1]).float().requires_grad_(th.is_grad_enabled())
         return self._head(dense), (inputs, flat, dense)
 
     def backward(self, tape: Any) -> Iterator[Task]:
         inputs, flat, dense = tape
         grad = dense.grad.to(self.dtype)
         yield partial(self._dense_gradients, grad, flat)
-        grad = (grad @ self._weights[-1]).view(inputs[-1].shape).contiguous(memory_format=th.channels_last)
+        grad = (grad @ self._working[-1]).view(inputs[-1].shape).contiguous(memory_format=th.channels_last)
         for index in reversed(range(len(self._strides))):
             grad = aten.threshold_backward(grad, inputs[index + 1], 0)
             yield partial(self._conv_gradients, index, grad, inputs[index])
@@ -171,7 +180,7 @@ class ConvStackPasses(WrittenOutPasses):
                 grad = self._conv_backward(index, grad, inputs[index], of_input=True)[0]
 
     def _conv_backward(self, index: int, grad: th.Tensor, inputs: th.Tensor, of_input: bool) -> tuple[th.Tensor, ...]:
-        weight, wanted = self._weights[index], (of_input, not of_input, not of_input)
+        weight, wanted = self._working[index], (of_input, not of_input, not of_input)
         return aten.convolution_backward(
             grad, inputs, weight, [len(weight)], self._strides[index], (0, 0), (1, 1), False, (0, 0), 1, wanted
         )

@@ -90,7 +90,7 @@ class SparsePasses(WrittenOutPasses):
         self._windows = np.array(
             [(first.kernel_size[0] // CELL, 1), *((c.kernel_size[0], c.stride[0]) for c in others)], np.int64
         )
-        small = [weight for weight in self._parameters if weight is not self._dense.weight]
+        small = [weight for weight in self.weights if weight is not self._dense.weight]
         self._small_gradients = th.empty(sum(map(th.numel, small)))  # side by side, for their norm
         parts = self._small_gradients.split([*map(th.numel, small)])
         self._gradients = {weight: part.view_as(weight).data for weight, part in zip(small, parts, strict=True)}

@@ -14,6 +14,6 @@ def library(array: Array) -> ModuleType:
     return np if isinstance(array, np.ndarray) else th
 
 
-def quickest(tensor: th.Tensor) -> Array:
-    """Return a tensor, or on the CPU an array that shares its memory."""
-    return tensor.numpy() if tensor.is_cpu else tensor
+def quickest(value: Any) -> Array:
+    """Return a CPU's tensor as an array that shares its memory, and anything else as it is."""
+    return value.numpy() if isinstance(value, th.Tensor) and value.is_cpu else value
