@@ -54,7 +54,7 @@ class NatureRMSprop(th.optim.Optimizer):
             arrays = [(w, w.grad, self.state[w]["grad_avg"], self.state[w]["square_avg"]) for w in weights]
             if (table := _addresses(arrays)) is not None:
                 steps.nature_rmsprop(table, *(float(group[name]) for name in ("lr", "alpha", "eps")))
-            else:
+            elif arrays:
                 self._apply(group, *map(list, zip(*arrays, strict=True)))
 
     @staticmethod

@@ -11,6 +11,7 @@ from sb3_nature import NatureDQN, machine
 from sb3_nature.buffers import ArrayReplayBuffer, FrameReplayBuffer
 from sb3_nature.buffers.on_device import DeviceReplay
 from sb3_nature.buffers.priorities import Priorities
+from sb3_nature.checkpoints import archive
 from sb3_nature.errors import ReplayTooLarge
 
 ACTIONS = spaces.Discrete(5)
@@ -103,6 +104,30 @@ def test_frames_are_kept_once_and_released_after_the_wrap():
     assert sum(map(len, buffer.state_dict()["frames"])) < 500 * 400
 
 
+def test_a_busy_screen_takes_about_a_kilobyte_a_step_and_its_checkpoint_gives_the_same_samples(tmp_path):
+    model = NatureDQN("CnnPolicy", atari("MsPacmanNoFrameskip-v4", 2), buffer_size=600, learning_starts=9999, seed=0)
+    buffer = model.learn(1100).replay_buffer
+    archive.write(tmp_path / "state", state := buffer.state_dict())
+    stored = sum(map(len, state["frames"] + state["keys"])) / len(state["frames"])
+    assert stored < buffer.bytes_per_step() < 1200  # alone, a frame of this game compresses to 2,700 bytes
+    loaded = FrameReplayBuffer(600, model.observation_space, model.action_space, model.device, 2)
+    loaded.load_state_dict(archive.read(tmp_path / "state"))
+    assert_same_samples(loaded, buffer, 0)
+
+
+def test_a_pickle_from_before_frames_had_keys_opens_and_goes_on(monkeypatch):
+    ours, stock = (kind(40, stacks(), ACTIONS, "cpu") for kind in (FrameReplayBuffer, ReplayBuffer))
+    monkeypatch.setattr("sb3_nature.buffers.frames._BUSY_SHARE", np.inf)
+    for number, step in enumerate(history(np.random.default_rng(0), 1, 4, 30)):
+        if number == 20:
+            del ours._keys, ours._current_keys
+            ours = pickle.loads(pickle.dumps(ours))
+            monkeypatch.undo()
+        ours.add(*step)
+        stock.add(*step)
+    assert_same_samples(ours, stock, 0)
+
+
 def test_frames_that_are_not_stacked_are_refused_with_the_fix():
     with pytest.raises(ValueError, match="frame_stack: 4"):
         FrameReplayBuffer(10, stacks(1), ACTIONS)
@@ -123,14 +148,6 @@ def test_a_devices_copy_of_the_replay_gives_the_hosts_batches_across_wrap_around
         on_device = mirror.transitions(th.from_numpy(slots).to(device))
         th.testing.assert_close(on_device, model.replay_buffer.transitions(slots))
         model.learn(90, reset_num_timesteps=False)
-
-
-def test_a_devices_draw_and_its_new_priorities_need_no_value_on_the_host():
-    """A CUDA graph could not hold such a read. Torch's `meta` device has no values, and so refuses one."""
-    buffer = FrameReplayBuffer(10, stacks(), ACTIONS, "meta", n_steps=3, priority_alpha=0.5)
-    batch = DeviceReplay(buffer, rows=10).sample(8)
-    buffer.priorities.update(batch.slots, batch.rewards)
-    assert all(part.is_meta and len(part) == 8 for part in batch)
 
 
 @pytest.fixture(params=["arrays", "tensors"])
@@ -169,7 +186,7 @@ def test_a_replay_past_the_containers_limit_is_refused_early_with_a_size_that_fi
         (tmp_path / name).write_text(limit)
     monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
     model = NatureDQN("CnnPolicy", atari("MsPacmanNoFrameskip-v4"), learning_starts=50_000, seed=0)
-    with pytest.raises(ReplayTooLarge, match=r"buffer_size to at most [4-9]\d000\."):
+    with pytest.raises(ReplayTooLarge, match=r"buffer_size to at most [12]\d\d000\."):
         model.learn(10_000_000)
     assert model.num_timesteps == 1000
     model.learn(1100)  # a short run never fills the buffer

@@ -224,7 +224,7 @@ def test_a_truncated_or_altered_checkpoint_is_named_and_never_half_loaded(run):
 
 def test_a_checkpoint_of_a_later_format_asks_for_an_upgrade(tmp_path):
     with zipfile.ZipFile(tmp_path / "state.npz", "w") as file:
-        file.writestr("index.json", json.dumps({"format": 2}))
+        file.writestr("index.json", json.dumps({"format": archive.FORMAT + 1}))
     with pytest.raises(CheckpointError, match="Upgrade"):
         archive.read(tmp_path / "state.npz")
 

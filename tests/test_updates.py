@@ -12,6 +12,7 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from torch.nn import functional as F
 
 from sb3_nature import NatureDQN
+from sb3_nature.buffers.on_device import DeviceReplay
 from sb3_nature.losses import best_value, td_errors, td_loss, td_target
 from sb3_nature.networks import DuelingHead, NatureExtractor, Nips2013Extractor
 from sb3_nature.optimizers import NatureRMSprop, SparseGradient, Stepper
@@ -196,6 +197,16 @@ def test_double_q_targets_are_the_same_with_a_hook_on_the_trained_network_alone(
     expected = Update(model.recipe).targets(batch)
     model.q_net.features_extractor.register_forward_hook(lambda *_: None)
     th.testing.assert_close(Update(model.recipe).targets(batch), expected)
+
+
+def test_an_update_on_a_device_reads_no_value_on_the_host():
+    """A CUDA graph could not hold such a read. Torch's `meta` device has no values, and so refuses one."""
+    options = {"double_q": True, "advantage_learning": 0.5, "n_steps": 3, "prioritized_replay": True}
+    model = NatureDQN("CnnPolicy", atari(), buffer_size=10, device="meta", **options)
+    model.policy.optimizer = NatureRMSprop(model.q_net.parameters())  # moving to `meta` made new weights
+    model.policy.optimizer.step()  # with no gradient yet
+    loss = Update(model.recipe).learn_from(DeviceReplay(model.replay_buffer, rows=10).sample(8), 1e-4)
+    assert loss.is_meta and all(weight.grad.is_meta for weight in model.q_net.parameters())
 
 
 def test_bf16_gradients_point_as_fp32s_and_the_weights_stay_fp32():

@@ -13,9 +13,11 @@ from sb3_nature.errors import UserError
 from sb3_nature.machine import keep_freed_memory
 
 _FIX = "Set `frame_stack: 4` in the hyperparameter file, or wrap an env of grey images in VecFrameStack(env, 4)."
-_BYTES_OVERHEAD = 56  # what Python and its allocator add to each frame
+_BYTES_OVERHEAD = 64  # what Python and its allocator add to each frame
 _TYPICAL_FRAME_BYTES = 1000
 _RELEASE_PERIOD = 1024  # steps between releases of frames that no transition uses
+_KEY_PERIOD = 32  # frames of one env that share a key
+_BUSY_SHARE = 1 / 6  # a frame that compresses to more than this share of its size is worth a key
 
 
 def _split(stack: np.ndarray) -> list[bytes]:
@@ -30,6 +32,8 @@ class FrameReplayBuffer(ColumnReplayBuffer):
     Frames are numbered as they arrive. A transition holds the numbers of k + 1 frames, oldest first: the first k
     are its observation and the last k its next observation. So every slot can be sampled, also beside the cursor
     and at the ends of episodes.
+
+    On a busy screen every 32nd frame is also kept whole, as a key: LZ4's dictionary for it and the next ones.
     """
 
     frame_ids: np.ndarray
@@ -50,17 +54,28 @@ class FrameReplayBuffer(ColumnReplayBuffer):
 
     def _forget_frames(self) -> None:
         self._frames: list[bytes] = []
+        self._keys: list[bytes] = []  # each frame's; empty where it has none
+        self._current_keys = [(b"", 0)] * self.n_envs  # with the uses left
         #: The number of the oldest frame kept
         self.first_id = 0
         #: Per env, the frames of the last next observation and their numbers
         self._latest: list[tuple[list[bytes], list[int]]] = [([], [])] * self.n_envs
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        keyless = {"_keys": [b""] * len(state["_frames"]), "_current_keys": [(b"", 0)] * state["n_envs"]}
+        vars(self).update(keyless | state)  # pickles of releases up to 0.2 have no keys
+
     @property
     def next_id(self) -> int:
         return self.first_id + len(self._frames)
 
-    def _keep(self, frame: bytes) -> int:
-        self._frames.append(compress(frame, store_size=False))
+    def _keep(self, frame: bytes, env: int) -> int:
+        key, uses = self._current_keys[env]
+        if not uses:
+            key, uses = frame if len(compress(frame)) > _BUSY_SHARE * len(frame) else b"", _KEY_PERIOD
+        self._current_keys[env] = key, uses - 1
+        self._frames.append(compress(frame, store_size=False, dict=key))
+        self._keys.append(key)
         return self.next_id - 1
 
     def _store_observations(self, obs: np.ndarray, next_obs: np.ndarray) -> None:
@@ -75,20 +90,20 @@ class FrameReplayBuffer(ColumnReplayBuffer):
             if frames != latest:  # a new episode, whose blank frames share a number
                 ids = []
                 for index, frame in enumerate(frames):
-                    ids.append(ids[-1] if index and frame == frames[index - 1] else self._keep(frame))
-            rows.append([*ids, self._keep(next_frames[-1])])
+                    ids.append(ids[-1] if index and frame == frames[index - 1] else self._keep(frame, env))
+            rows.append([*ids, self._keep(next_frames[-1], env)])
             self._latest[env] = next_frames, rows[-1][1:]
         self.frame_ids[self.pos] = rows
         if self.full and self.added % max(_RELEASE_PERIOD // self.n_envs, 1) == 0:
             oldest = int(self.frame_ids[(self.pos + 1) % self.buffer_size].min())
-            del self._frames[: oldest - self.first_id]
+            del self._frames[: oldest - self.first_id], self._keys[: oldest - self.first_id]
             self.first_id = oldest
 
     def unpack(self, ids: Iterable[int]) -> np.ndarray:
         """Return the frames with these numbers, (len(ids), height, width)."""
         _, height, width = self.obs_shape  # type: ignore[misc]
-        size, frames, first = height * width, self._frames, self.first_id
-        data = bytearray().join([decompress(frames[number - first], size) for number in ids])  # type: ignore[operator]
+        size, frames, keys, first = height * width, self._frames, self._keys, self.first_id  # type: ignore[operator]
+        data = bytearray().join([decompress(frames[i - first], size, False, keys[i - first]) for i in ids])
         return np.frombuffer(data, np.uint8).reshape(-1, height, width)  # type: ignore[call-overload]
 
     def _load_observations(
@@ -109,8 +124,9 @@ class FrameReplayBuffer(ColumnReplayBuffer):
 
     def bytes_per_step(self) -> float:
         """Return the memory that a step takes, judged by the newest frames."""
-        recent = self._frames[-2000:]
-        frame_bytes = sum(map(len, recent)) / len(recent) if recent else _TYPICAL_FRAME_BYTES
+        recent, keys = self._frames[-2000:], self._keys[-2000:]
+        size = sum(map(len, recent)) + sum(map(len, keys)) / _KEY_PERIOD
+        frame_bytes = size / len(recent) if recent else _TYPICAL_FRAME_BYTES
         return super().bytes_per_step() + frame_bytes + _BYTES_OVERHEAD
 
     def reset(self) -> None:
@@ -118,10 +134,13 @@ class FrameReplayBuffer(ColumnReplayBuffer):
         self._forget_frames()
 
     def state_dict(self) -> dict[str, Any]:
+        numbers = {key: number for number, key in enumerate(dict.fromkeys(self._keys))}
         return {
             **super().state_dict(),
             "frame_shape": self.obs_shape,
             "frames": self._frames,
+            "keys": list(numbers),
+            "key_numbers": np.fromiter(map(numbers.get, self._keys), np.int32, len(self._keys)),
             "first_id": self.first_id,
         }
 
@@ -131,3 +150,7 @@ class FrameReplayBuffer(ColumnReplayBuffer):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._frames, self.first_id = state["frames"], state["first_id"]
+        if "keys" in state:
+            self._keys = np.array(state["keys"], object)[state["key_numbers"]].tolist()
+        else:  # format 1
+            self._keys = [b""] * len(self._frames)

@@ -13,7 +13,7 @@ import torch as th
 from sb3_nature.errors import CheckpointError
 from sb3_nature.files import replacing
 
-FORMAT = 1
+FORMAT = 2
 _INDEX = "index.json"
 _BLOBS_PER_WRITE = 2048  # joined at a time, so that no second copy of the replay is ever held
 
@@ -106,7 +106,7 @@ def read(path: Path, without: Collection[str] = ()) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
             index = json.loads(archive.read(_INDEX))
-            if index["format"] == FORMAT:
+            if index["format"] <= FORMAT:
                 return {name: _decode(archive, each) for name, each in index["sections"].items() if name not in without}
     except (PermissionError, MemoryError) as error:
         raise CheckpointError(f"Could not load {path}: {error!r}.") from error
@@ -115,4 +115,6 @@ def read(path: Path, without: Collection[str] = ()) -> dict[str, Any]:
             f"{path} is damaged, and nothing was loaded ({error}). Copy it again from its source, "
             "or go on from the run's model zip with the zoo's -i."
         ) from error
-    raise CheckpointError(f"{path} has format {index['format']}, and this version reads {FORMAT}. Upgrade sb3-nature.")
+    raise CheckpointError(
+        f"{path} has format {index['format']}, and this version reads up to {FORMAT}. Upgrade sb3-nature."
+    )

@@ -19,7 +19,7 @@ from sb3_nature.zoo import config
 GAME_SETS = {"nature": "nature_scores", "nips2013": "nips2013_scores"}
 _MOST_CELLS = 100_000
 _PROCESS_BYTES = 900e6
-_BYTES_PER_ATARI_STEP = 3000  # a busy game, such as Ms. Pac-Man
+_BYTES_PER_ATARI_STEP = 2200  # the busiest of the paper's games, Krull
 
 
 class Plan(NamedTuple):

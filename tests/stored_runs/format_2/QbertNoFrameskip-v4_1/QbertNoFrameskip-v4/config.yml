@@ -1,0 +1,51 @@
+!!python/object/apply:collections.OrderedDict
+- - - advantage_learning
+    - 0.7
+  - - batch_size
+    - 32
+  - - buffer_size
+    - 300
+  - - dueling
+    - true
+  - - env_kwargs
+    - max_num_frames_per_episode: 600
+  - - env_wrapper
+    - - sb3_nature.wrappers.NatureAtari:
+          screen_size: 20
+  - - exploration_final_eps
+    - 0.01
+  - - exploration_steps
+    - 10000
+  - - frame_differences
+    - true
+  - - frame_stack
+    - 4
+  - - gamma
+    - 0.97
+  - - layer_norm
+    - true
+  - - learning_rate
+    - 0.00025
+  - - learning_starts
+    - 200
+  - - loss
+    - mse
+  - - max_grad_norm
+    - .inf
+  - - n_envs
+    - 2
+  - - n_steps
+    - 3
+  - - n_timesteps
+    - 480
+  - - optimizer_kwargs
+    - eps: 1.0e-06
+  - - policy
+    - sb3_nature.policies.Nips2013Policy
+  - - policy_kwargs
+    - features_extractor_kwargs:
+        features_dim: 8
+  - - target_update_interval
+    - 1000
+  - - train_freq
+    - 8
