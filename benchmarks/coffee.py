@@ -2,7 +2,7 @@
 
 python benchmarks/coffee.py FOLDER [--games Pong] [--seeds 0 1 2] [--device cpu]. Each run is stopped at its target
 or at `--overtime` times its budget, and then evaluated. The runs stay in FOLDER. The zoo's own DQN then trains for
-as long as the median run did.
+as long as the median run took to its target. With `--whole`, runs go on to their own end before they are evaluated.
 
 With `--precision bf16` the steps are what to compare: a processor without bf16 emulates it, slowly.
 """
@@ -40,10 +40,9 @@ def race(game, seed, folder, limit, args):
     env_id, folder = f"{game}NoFrameskip-v4", folder / f"seed_{seed}"
     run, started = Run(folder / "dqn" / f"{env_id}_1", env_id), time.time()
     words = train_command(env_id, folder, "-conf", "fast", "--seed", seed, "--eval-freq", -1, "--device", args.device)
-    if args.precision == "bf16":
-        words += ["-params", "precision:'bf16'"]
-        if args.device == "cpu" and not has_native_bf16():
-            words.append("callback:'emulated_bf16.EmulatedBf16'")
+    words += ["-params", f"precision:{args.precision!r}", *args.params]
+    if args.precision == "bf16" and args.device == "cpu" and not has_native_bf16():
+        words.append("callback:'emulated_bf16.EmulatedBf16'")
     with subprocess.Popen(words, env=environment(stock=False), stdout=subprocess.DEVNULL) as process:
         while (
             not (reached := last_20(run) >= TARGETS[game][0])
@@ -52,7 +51,8 @@ def race(game, seed, folder, limit, args):
         ):
             time.sleep(1)
         seconds = time.time() - started
-        process.terminate()
+        if not args.whole:
+            process.terminate()
     return run, seconds if reached else math.inf
 
 
@@ -80,8 +80,10 @@ def main():
     parser.add_argument("--overtime", type=float, default=1.5)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", choices=["auto", "bf16"], default="auto")
+    parser.add_argument("--params", nargs="+", default=[], help="as the zoo's -params")
+    parser.add_argument("--whole", action="store_true")
     args = parser.parse_args()
-    header("Game", "Seed", "Budget, s", "Seconds", "Steps", "Mean of 20", "`evaluate` at epsilon 0.01", "At 0.05")
+    header("Game", "Seed", "Budget, s", "Seconds", "Steps", "Best mean of 20", "`evaluate` at epsilon 0.01", "At 0.05")
     for game in args.games:
         budget, times = TARGETS[game][1] / speed.measure(speed.Case(game), peer=True)[2], []
         for seed in args.seeds:
