@@ -1,6 +1,7 @@
 """A callback that the benchmarks add to both sides' configs."""
 
 import json
+import math
 import os
 import time
 from pathlib import Path
@@ -20,9 +21,8 @@ class Stopwatch(BaseCallback):
         self.path, self.marks, self.times = Path(path), marks, []
         self.run, self.restored = run, restored
 
-    def _on_training_start(self):
-        if not self.restored:
-            return
+    def _restore(self):
+        """Not before the first step, or the run's first checkpoint would write the whole replay."""
         from sb3_nature.checkpoints.training_state import read_checkpoint, restore_replay
 
         checkpoint = read_checkpoint(self.run)
@@ -36,6 +36,11 @@ class Stopwatch(BaseCallback):
             raise SystemExit(f"{self.run} has no full replay of the default file's size.")
 
     def _on_step(self):
+        if self.n_calls == 1 and self.restored:
+            self._restore()
+            for each in getattr(self.model, "callbacks", ()):
+                if hasattr(each, "_next_plot"):  # loading must not shift the first plot into one side's window
+                    each._next_plot = math.inf
         if self.num_timesteps >= self.marks[len(self.times)]:
             if self.model.device.type == "cuda":
                 th.cuda.synchronize()
