@@ -19,11 +19,11 @@ from pathlib import Path
 
 import speed
 from common import environment, header, row, train_command
-from stable_baselines3.common.monitor import load_results
 
 from sb3_nature import layout
 from sb3_nature.curves import read_log
 from sb3_nature.machine import has_native_bf16
+from sb3_nature.plots import read_games
 from sb3_nature.runs import Run
 
 #: The mean of the last 20 games to reach, and the budget in stock steps
@@ -68,8 +68,8 @@ def stock_after(game, seconds, folder, device):
     words = train_command(env_id, folder, "--seed", 0, "--eval-freq", -1, "--device", device)
     with suppress(subprocess.TimeoutExpired):
         subprocess.run(words, env=environment(stock=True), stdout=subprocess.DEVNULL, timeout=seconds, check=True)
-    games = load_results(folder / "dqn" / f"{env_id}_1")
-    return games.l.sum() // 4, games.r.tail(20).mean()
+    games = read_games(Run(folder / "dqn" / f"{env_id}_1"))
+    return int(games.step.iloc[-1]), games.reward.tail(20).mean()
 
 
 def main():

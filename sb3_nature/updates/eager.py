@@ -104,8 +104,7 @@ class Update:
             if limit < math.inf:
                 norm = self.online.gradient_norm()
                 if self.online.device.type != "cpu" or norm > limit:  # on a GPU, asking costs more than multiplying
-                    grads = [weight.grad for weight in self.online.weights if weight.grad is not None]
-                    th._foreach_mul_(grads, th.as_tensor(limit / (norm + 1e-6)).clamp_(max=1))
+                    th._foreach_mul_(self.online.gradients(), th.as_tensor(limit / (norm + 1e-6)).clamp_(max=1))
             update_learning_rate(self.optimizer, learning_rate)
             self._stepper.step(self.online.sparse_gradient)
         self.online.refresh()

@@ -76,10 +76,12 @@ class Passes:
         """Go on from `start_backward`. Yield the work left, as tasks that may run in any order on any thread."""
         return iter(())
 
+    def gradients(self) -> list[th.Tensor]:
+        return [weight.grad for weight in self.weights if weight.grad is not None]
+
     def gradient_norm(self) -> Any:
         """Return the norm of the whole gradient, as a number or a tensor."""
-        grads = [weight.grad for weight in self.weights if weight.grad is not None]
-        return th.linalg.vector_norm(th.stack(th._foreach_norm(grads)))
+        return th.linalg.vector_norm(th.stack(th._foreach_norm(self.gradients())))
 
     @th.no_grad()
     def q_values(self, obs: Any) -> th.Tensor:
@@ -104,7 +106,6 @@ class WrittenOutPasses(Passes, ABC):
         super().__init__(network, dtype)
         extractor: Any = network.features_extractor
         self._layers: list[Any] = [*extractor.cnn[:-1:2], extractor.linear[0]]
-        self._head = nn.Sequential(*extractor.linear[1:], *network.q_net)
         scaled = network.normalize_images and network.observation_space.dtype == np.uint8
         self._input_scale = 1 / 255 if scaled else 1.0
         self._mixing = getattr(extractor, "mixing", None)
@@ -139,6 +140,8 @@ class ConvStackPasses(WrittenOutPasses):
 
     def _attach(self) -> None:
         dtype = self.dtype
+        extractor: Any = self.network.features_extractor
+        self._head = nn.Sequential(*extractor.linear[1:], *self.network.q_net)
         self._strides = [layer.stride for layer in self._layers[:-1]]
         self._working = [layer.weight.detach().to(dtype, memory_format=th.channels_last) for layer in self._layers[:-1]]
         self._working[0] = self._working[0].clone()
