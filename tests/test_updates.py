@@ -10,6 +10,8 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import NatureCNN
 from torch.nn import functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from sb3_nature import NatureDQN
 from sb3_nature.buffers.on_device import DeviceReplay
@@ -199,13 +201,26 @@ def test_double_q_targets_are_the_same_with_a_hook_on_the_trained_network_alone(
     th.testing.assert_close(Update(model.recipe).targets(batch), expected)
 
 
-def test_an_update_on_a_device_reads_no_value_on_the_host():
-    """A CUDA graph could not hold such a read. Torch's `meta` device has no values, and so refuses one."""
+class DevicesOfArguments(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.seen |= {each.device.type for each in tree_leaves((args, kwargs)) if isinstance(each, th.Tensor)}
+        return function(*args, **(kwargs or {}))
+
+
+def test_an_update_on_a_device_passes_no_value_to_or_from_the_host():
+    """A CUDA graph could hold neither. Torch's `meta` device has no values, and so refuses a read."""
     options = {"double_q": True, "advantage_learning": 0.5, "n_steps": 3, "prioritized_replay": True}
     model = NatureDQN("CnnPolicy", atari(), buffer_size=10, device="meta", **options)
     model.policy.optimizer = NatureRMSprop(model.q_net.parameters())  # moving to `meta` made new weights
     model.policy.optimizer.step()  # with no gradient yet
-    loss = Update(model.recipe).learn_from(DeviceReplay(model.replay_buffer, rows=10).sample(8), 1e-4)
+    update, replay = Update(model.recipe), DeviceReplay(model.replay_buffer, rows=10)
+    with DevicesOfArguments() as devices:
+        loss = update.learn_from(replay.sample(8), 1e-4)
+    assert devices.seen == {"meta"}
     assert loss.is_meta and all(weight.grad.is_meta for weight in model.q_net.parameters())
 
 

@@ -65,9 +65,6 @@ class Passes:
 
     def start_backward(self, q: th.Tensor, gradient: th.Tensor) -> None:
         """Take the gradient with respect to `forward`'s Q-values back as far as autograd goes."""
-        if q.is_leaf:
-            q.grad = gradient
-            return
         for weight in self.weights:
             weight.grad = None
         q.backward(gradient)

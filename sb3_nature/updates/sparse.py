@@ -180,6 +180,12 @@ class SparsePasses(WrittenOutPasses):
             return q, None
         return q.requires_grad_(th.is_grad_enabled()), _Tape(tables, obs.contents, flat, tuple(head_inputs), q)
 
+    def start_backward(self, q: th.Tensor, gradient: th.Tensor) -> None:
+        if q.is_leaf:  # the kernels made it, and autograd has no part
+            q.grad = gradient
+        else:
+            super().start_backward(q, gradient)
+
     def backward(self, tape: Any) -> Iterator[Task]:
         self.sparse_gradient = tape and SparseGradient(self._dense.weight, self._dirty_rows)
         if tape is None:
