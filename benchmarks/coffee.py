@@ -85,8 +85,9 @@ def main():
     args = parser.parse_args()
     header("Game", "Seed", "Budget, s", "Seconds", "Steps", "Best mean of 20", "`evaluate` at epsilon 0.01", "At 0.05")
     for game in args.games:
-        budget, times = TARGETS[game][1] / speed.measure(speed.Case(game), peer=True)[2], []
+        times = []
         for seed in args.seeds:
+            budget = TARGETS[game][1] / speed.measure(speed.Case(game, stock_steps=2400), peer=True)[2]
             run, seconds = race(game, seed, args.folder, budget * args.overtime, args)
             times.append(min(seconds, budget * args.overtime))
             results = [evaluate(run, epsilon) for epsilon in (0.01, 0.05)]

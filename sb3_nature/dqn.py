@@ -28,7 +28,16 @@ from sb3_nature.files import replacing
 from sb3_nature.model_zips import game_of
 from sb3_nature.optimizers import OPTIMIZERS, use_fused_kernels
 from sb3_nature.stacking import grey_frame_stack, speed_up_stacking
-from sb3_nature.updates import Recipe, Update, choose_precision, choose_threads, choose_update
+from sb3_nature.updates import (
+    InterleavedUpdate,
+    Meanwhile,
+    Recipe,
+    Update,
+    choose_precision,
+    choose_threads,
+    choose_update,
+)
+from sb3_nature.vec_envs import spreads_emulators
 
 EVALUATION_EPSILON = 0.05
 _MEMORY_CHECK_STEPS = 1000  # enough frames to know how well this game compresses
@@ -141,6 +150,7 @@ class NatureDQN(DQN):
         self._refill_until = 0
         self._after_rollout = False
         self._update: Update | None = None
+        self._interleaved_env: VecEnv | None = None
         self._evaluation_rng = np.random.default_rng(self.seed)
         if _init_setup_model:
             self._setup_model()
@@ -209,11 +219,14 @@ class NatureDQN(DQN):
         use_fused_kernels(self.policy.optimizer)
         buffer = self.replay_buffer
         steps_left = max(self._total_timesteps - self.num_timesteps, 0)
+        updates_per_step = 1 if self.gradient_steps < 0 else self.gradient_steps / self.train_freq.frequency
         return Recipe(
             policy=self.policy,
             buffer=buffer,
             normalizer=self._vec_normalize_env,
             planned_rows=min(buffer.size() + steps_left // self.n_envs + 1, buffer.buffer_size),
+            samples_per_step=self.batch_size * updates_per_step,
+            spread_envs=self.env is not None and spreads_emulators(self.env),
             precision=choose_precision(self.policy) if self.precision == "auto" else self.precision,
             threads=choose_threads(self.policy),
             gamma=self.gamma,
@@ -244,12 +257,14 @@ class NatureDQN(DQN):
             self.num_timesteps = self._updates_due = self._refill_until = 0
         self.stop_requested, self.stop_signal = False, None
         self._update = choose_update(self._recipe())
+        if isinstance(self._update, InterleavedUpdate):
+            self._interleaved_env = Meanwhile(self.env, self._make_due_updates)  # type: ignore[arg-type]
         try:
             with self._update.running():
                 super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
                 self._make_due_updates()
         finally:
-            self._update = None
+            self._update = self._interleaved_env = None
             for each in self.callbacks:  # SB3 tells callbacks nothing when learning ends in an exception
                 getattr(each, "on_learn_exit", lambda: None)()
         self.check_finite()
@@ -333,12 +348,13 @@ class NatureDQN(DQN):
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, train_freq: TrainFreq, *args: Any, **kwargs: Any
     ) -> RolloutReturn:  # type: ignore[override]
-        self._make_due_updates()  # those that a checkpoint was taken ahead of
+        if self._interleaved_env is None:
+            self._make_due_updates()  # those that a checkpoint was taken ahead of
         if self.stop_requested:
             return RolloutReturn(0, 0, continue_training=False)
         if train_freq.unit == TrainFrequencyUnit.STEP:
             train_freq = train_freq._replace(frequency=max(train_freq.frequency // self.n_envs, 1))
-        rollout = super().collect_rollouts(env, callback, train_freq, *args, **kwargs)
+        rollout = super().collect_rollouts(self._interleaved_env or env, callback, train_freq, *args, **kwargs)
         if not rollout.continue_training:
             # SB3 drops the step on which a callback stops it. Keep it, so that the run can go on from here.
             step = callback.locals
@@ -387,10 +403,13 @@ class NatureDQN(DQN):
             self._make_updates(count, self.batch_size)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        """Make `gradient_steps` updates. After a rollout, make those that its steps have earned."""
+        """Make `gradient_steps` updates. After a rollout, make those that its steps have earned, or leave them
+        to the next step of the envs (`InterleavedUpdate`).
+        """
         if self._after_rollout and self._update:
             self._after_rollout = False
-            self._make_due_updates()
+            if self._interleaved_env is None:
+                self._make_due_updates()
         elif gradient_steps:
             self._make_updates(gradient_steps, batch_size)
             self.finish_updates()
@@ -466,6 +485,7 @@ class NatureDQN(DQN):
             "stop_signal",
             "_after_rollout",
             "_update",
+            "_interleaved_env",
             "_evaluation_rng",
         ]
         return [*super()._excluded_save_params(), *transient]

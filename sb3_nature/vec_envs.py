@@ -11,11 +11,14 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper, VecEnvIndices, VecEnvStepReturn
 
 from sb3_nature.machine import usable_cores
 from sb3_nature.signals import ignore_signals
+
+#: From this many emulators on, other processes repay the messages to them
+ENVS_WORTH_SPREADING = 4
 
 
 class SerialVecEnv(DummyVecEnv):
@@ -173,3 +176,9 @@ class ParallelVecEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         return self._call(indices, "env_is_wrapped", wrapper_class)
+
+
+def spreads_emulators(env: VecEnv) -> bool:
+    """Return whether this process would wait a good while for each step of the env."""
+    elsewhere = isinstance(env.unwrapped, ParallelVecEnv | SubprocVecEnv)
+    return elsewhere and env.num_envs >= ENVS_WORTH_SPREADING and env.has_attr("ale")

@@ -79,6 +79,11 @@ def assert_same_run(run, reference):
             ["-conf", "fast", "--vec-env", "subproc", *SHORT_GAMES],
             [*QUICK, "n_envs:3", *EXTENSIONS],
         ),
+        (
+            "PongNoFrameskip-v4",
+            ["-conf", "fast", "--env-kwargs", "max_num_frames_per_episode:200"],
+            [*QUICK, "n_envs:4", "train_freq:8"],
+        ),
         ("CartPole-v1", [], [*NO_TARGET, *EXTENSIONS, "normalize:True", "learning_rate:lin_1e-3"]),
         ("CartPole-v1", ["-conf", "tutorial"], NO_TARGET),
         ("MountainCar-v0", [], ["learning_starts:100", "target_check_freq:200", "n_envs:1"]),

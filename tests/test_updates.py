@@ -15,12 +15,14 @@ from torch.utils._pytree import tree_leaves
 
 from sb3_nature import NatureDQN
 from sb3_nature.buffers.on_device import DeviceReplay
+from sb3_nature.callbacks import RollingStatsCallback
 from sb3_nature.losses import best_value, td_errors, td_loss, td_target
 from sb3_nature.networks import DuelingHead, NatureExtractor, Nips2013Extractor
 from sb3_nature.optimizers import NatureRMSprop, SparseGradient, Stepper
 from sb3_nature.policies import NaturePolicy, Nips2013Policy
-from sb3_nature.updates import OverlappedUpdate, Update, choose_precision
+from sb3_nature.updates import InterleavedUpdate, OverlappedUpdate, Update, choose_precision, choose_update
 from sb3_nature.updates.sparse import SparsePasses
+from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 
 
 def filled(env=None, policy="CnnPolicy", **options):
@@ -265,6 +267,52 @@ def test_the_same_seed_gives_the_same_weights_whatever_the_threads_timing(two_th
     monkeypatch.setattr(SparsePasses, "_dense_gradient", lambda *a: time.sleep(rng.random() / 100) or gradients(*a))
     assert th.equal(first, run())
     assert th.get_num_threads() == 2
+
+
+def spread(policy=Nips2013Policy, n_envs=4, kind=ParallelVecEnv, **options):
+    options = {"learning_starts": 40, "train_freq": 8, "target_update_interval": 48, **options}
+    return NatureDQN(policy, atari(n_envs=n_envs, vec_env_cls=kind), seed=0, device="cpu", **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, InterleavedUpdate),
+        ({"kind": SerialVecEnv}, OverlappedUpdate),
+        ({"n_envs": 2}, OverlappedUpdate),
+        ({"policy": NaturePolicy}, OverlappedUpdate),
+        ({"gradient_steps": -1}, OverlappedUpdate),
+    ],
+)
+def test_only_light_updates_are_interleaved_and_only_with_emulators_elsewhere(options, expected, two_threads):
+    model = spread(**options)
+    assert type(choose_update(model.recipe)) is expected
+    model.env.close()
+
+
+@pytest.mark.parametrize("train_freq", [2, 8])
+def test_interleaved_updates_equal_plain_ones_to_the_bit_on_the_same_play(train_freq, two_threads, monkeypatch):
+    waits, step_wait = [], ParallelVecEnv.step_wait
+    monkeypatch.setattr(ParallelVecEnv, "step_wait", lambda env: waits.append(model._n_updates) or step_wait(env))
+    results = []
+    for threads in (2, 1):
+        th.set_num_threads(threads)
+        model, log = spread(train_freq=train_freq, batch_size=4, prioritized_replay=True), RollingStatsCallback()
+        model._sample_action = lambda *args, model=model: [(model.num_timesteps // 12 + np.arange(4)) % 4] * 2
+        model.learn(200, log).env.close()
+        results.append((weights(model), model._n_updates, log.state_dict()["loss"], waits.copy()))
+        waits.clear()
+    assert th.equal(results[0][0], results[1][0]) and results[0][1:] == results[1][1:]
+    assert results[0][1] == 160 // train_freq
+
+
+def test_an_error_in_an_interleaved_update_leaves_the_envs_usable(two_threads, monkeypatch):
+    model = spread(batch_size=4)
+    monkeypatch.setattr(Update, "run", lambda *a: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        model.learn(80)
+    assert model.env.get_attr("frame_skip") == [4] * 4
+    model.env.close()
 
 
 def test_an_error_on_the_helper_thread_reaches_the_caller(two_threads, monkeypatch):

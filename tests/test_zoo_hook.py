@@ -62,7 +62,8 @@ def test_envs_are_spread_over_processes_where_threads_allow_and_the_run_is_the_s
     monkeypatch.setattr(ParallelVecEnv, "__init__", lambda *args: made.append(start(*args)))
 
     def run(*words):
-        folder = train("PongNoFrameskip-v4", tmp_path, "-conf", "fast", "-n", 400, *words, params=[*QUICK, "n_envs:4"])
+        params = [*QUICK, "n_envs:4", "batch_size:16"]  # too much work to interleave
+        folder = train("PongNoFrameskip-v4", tmp_path, "-n", 280, *words, params=params)
         return weights(NatureDQN.load(folder / "PongNoFrameskip-v4.zip")), len(made)
 
     spread, count = run()

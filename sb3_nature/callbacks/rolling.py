@@ -107,14 +107,15 @@ class RollingStatsCallback(BaseCallback):
         """Training time, over all the sessions of a resumed run."""
         return self._seconds_before + time.monotonic() - self._started
 
-    def _on_rollout_start(self) -> None:
-        # `train` has just run, and its mean loss stays in the logger until the next dump.
+    def _note_loss(self) -> None:
+        # The mean loss of the updates since the last step stays in the logger until the next dump, after this step.
         updates, self._updates_seen = self.model._n_updates - self._updates_seen, self.model._n_updates
         if updates and (loss := self.logger.name_to_value.get("train/loss")) is not None:
             self._loss_sum += float(loss) * updates
             self._loss_count += updates
 
     def _on_step(self) -> bool:
+        self._note_loss()
         for game in self._keeper.step(self.locals["rewards"], self.locals["dones"], self.locals["infos"]):
             self._log_game(game)
         now = time.monotonic()

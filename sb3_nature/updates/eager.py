@@ -29,6 +29,8 @@ class Recipe:
     buffer: ReplayBuffer
     normalizer: VecNormalize | None
     planned_rows: int  #: the most rows that the buffer will hold in this run
+    samples_per_step: float
+    spread_envs: bool  #: several emulators step in other processes
     precision: str
     threads: int
     gamma: float

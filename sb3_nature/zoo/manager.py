@@ -30,11 +30,10 @@ from sb3_nature.machine import allowed_threads
 from sb3_nature.model_zips import plain_attributes
 from sb3_nature.policies import NETWORK_OPTIONS
 from sb3_nature.runs import Run, command_line
-from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
+from sb3_nature.vec_envs import ENVS_WORTH_SPREADING, ParallelVecEnv, SerialVecEnv
 from sb3_nature.zoo import config
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_ENVS_WORTH_SPREADING = 4
 
 
 def saved_config(params_folder: Path) -> dict[str, Any]:
@@ -120,7 +119,7 @@ class NatureManager(ExperimentManager):
         """Return whether emulating in several processes would repay the messages to them."""
         if get_device(self.device).type == "cuda":  # the cores have nothing else to do
             return self._is_atari and self.n_envs > 1
-        return self._is_atari and self.n_envs >= _ENVS_WORTH_SPREADING and allowed_threads() > 1
+        return self._is_atari and self.n_envs >= ENVS_WORTH_SPREADING and allowed_threads() > 1
 
     def _use_folder(self, folder: Path, wait_seconds: float = 0) -> None:
         self.run = Run(folder, self.env_name)
