@@ -1,8 +1,8 @@
 """Minutes to a score with `-conf fast`, against a budget in stock zoo DQN's learning steps measured beside it.
 
-python benchmarks/coffee.py FOLDER [--games Pong] [--seeds 0 1 2] [--device cpu]. Each run is stopped at its target
-or at `--overtime` times its budget, and then evaluated. The runs stay in FOLDER. The zoo's own DQN then trains for
-as long as the median run took to its target. With `--whole`, runs go on to their own end before they are evaluated.
+python benchmarks/coffee.py FOLDER [--games Pong] [--seeds 0 1 2] [--device cpu]. Each run has `--overtime` times its
+budget to reach its target. It trains `--until` its target, the end of that time, or its own end, and is then evaluated.
+The runs stay in FOLDER. The zoo's own DQN then trains for as long as the median run took to its target.
 
 With `--precision bf16` the steps are what to compare: a processor without bf16 emulates it, slowly.
 """
@@ -51,8 +51,9 @@ def race(game, seed, folder, limit, args):
         ):
             time.sleep(1)
         seconds = time.time() - started
-        if not args.whole:
-            process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait({"target": 0, "time": limit - seconds, "end": None}[args.until])
+        process.terminate()
     return run, seconds if reached else math.inf
 
 
@@ -81,7 +82,7 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", choices=["auto", "bf16"], default="auto")
     parser.add_argument("--params", nargs="+", default=[], help="as the zoo's -params")
-    parser.add_argument("--whole", action="store_true")
+    parser.add_argument("--until", choices=["target", "time", "end"], default="target")
     args = parser.parse_args()
     header("Game", "Seed", "Budget, s", "Seconds", "Steps", "Best mean of 20", "`evaluate` at epsilon 0.01", "At 0.05")
     for game in args.games:
