@@ -27,15 +27,13 @@ atari: &fast
   max_grad_norm: .inf
 
 # Pong's picture is simple and its rewards are rare: a smaller image, longer returns, and priorities.
-# It wins early. The steps after that, with the early ones kept in the replay, teach it to get over random actions.
 PongNoFrameskip-v4: &Pong
   <<: *fast
   env_wrapper:
     - sb3_nature.wrappers.NatureAtari:
         crop: [17, 101]
         screen_size: 64
-  n_timesteps: 1_500_000
-  buffer_size: 1_000_000
+  buffer_size: 1_000_000  # the whole run: a winning agent meets few hard states, and must not forget them
   n_steps: 5
   advantage_learning: 0.0
   prioritized_replay: true
