@@ -37,7 +37,6 @@ from sb3_nature.updates import (
     choose_threads,
     choose_update,
 )
-from sb3_nature.vec_envs import spreads_emulators
 
 EVALUATION_EPSILON = 0.05
 _MEMORY_CHECK_STEPS = 1000  # enough frames to know how well this game compresses
@@ -226,7 +225,7 @@ class NatureDQN(DQN):
             normalizer=self._vec_normalize_env,
             planned_rows=min(buffer.size() + steps_left // self.n_envs + 1, buffer.buffer_size),
             samples_per_step=self.batch_size * updates_per_step,
-            spread_envs=self.env is not None and spreads_emulators(self.env),
+            env=self.env,
             precision=choose_precision(self.policy) if self.precision == "auto" else self.precision,
             threads=choose_threads(self.policy),
             gamma=self.gamma,

@@ -306,6 +306,14 @@ def test_interleaved_updates_equal_plain_ones_to_the_bit_on_the_same_play(train_
     assert results[0][1] == 160 // train_freq
 
 
+def test_train_needs_no_open_env(two_threads):
+    model = spread(batch_size=4).learn(80)
+    model.env.close()
+    before = model._n_updates
+    model.train(1, 4)
+    assert model._n_updates == before + 1
+
+
 def test_an_error_in_an_interleaved_update_leaves_the_envs_usable(two_threads, monkeypatch):
     model = spread(batch_size=4)
     monkeypatch.setattr(Update, "run", lambda *a: 1 / 0)

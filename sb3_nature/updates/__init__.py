@@ -11,6 +11,7 @@ from sb3_nature.updates.interleaved import InterleavedUpdate, Meanwhile
 from sb3_nature.updates.overlapped import OverlappedUpdate
 from sb3_nature.updates.passes import is_conv_stack
 from sb3_nature.updates.sparse import SparsePasses
+from sb3_nature.vec_envs import spreads_emulators
 
 __all__ = [
     "GraphedUpdate",
@@ -53,4 +54,6 @@ def choose_update(recipe: Recipe) -> Update:
     if recipe.threads == 1 or not is_conv_stack(policy.q_net):
         return Update(recipe)
     light = recipe.samples_per_step * _size(policy) < _LIGHT_UPDATE and SparsePasses.supports(policy.q_net)
-    return (InterleavedUpdate if light and recipe.spread_envs and recipe.threads == 2 else OverlappedUpdate)(recipe)
+    if light and recipe.threads == 2 and recipe.env is not None and spreads_emulators(recipe.env):
+        return InterleavedUpdate(recipe)
+    return OverlappedUpdate(recipe)

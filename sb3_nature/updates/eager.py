@@ -10,7 +10,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.utils import update_learning_rate
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_nature.buffers.base import PrioritizedSamples
@@ -30,7 +30,7 @@ class Recipe:
     normalizer: VecNormalize | None
     planned_rows: int  #: the most rows that the buffer will hold in this run
     samples_per_step: float
-    spread_envs: bool  #: several emulators step in other processes
+    env: VecEnv | None
     precision: str
     threads: int
     gamma: float
