@@ -113,8 +113,8 @@ atari: &paper2013
   exploration_final_eps: 0.1
   exploration_steps: 1_000_000
   loss: mse
-  optimizer: rmsprop  # the paper gives no constants; these three are those of spragunr/deep_q_rl
-  optimizer_kwargs: {alpha: 0.99, eps: 1.0e-6}
+  optimizer: nature_rmsprop  # the paper gives no rule and no constants; these are those of spragunr/deep_q_rl
+  optimizer_kwargs: {centered: false, alpha: 0.99, eps: 1.0e-6}  # g / sqrt(v + eps); torch's adds eps after the root
   learning_rate: 2.0e-4
   max_grad_norm: .inf
 

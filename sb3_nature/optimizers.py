@@ -37,12 +37,23 @@ class NatureRMSprop(th.optim.Optimizer):
     Not `torch.optim.RMSprop`, which adds eps after the square root, nor SB3's `RMSpropTFLike`, which starts v at 1.
 
     :param eps: the paper's 0.01 is for a loss summed over 32 samples. The default is its equal for a mean.
+    :param centered: False leaves m at 0. That is the rule of spragunr/deep_q_rl's 2013 agent.
     """
 
     def __init__(
-        self, params: Iterable[th.Tensor], lr: float = 2.5e-4, alpha: float = 0.95, eps: float = 0.01 / 32**2
+        self,
+        params: Iterable[th.Tensor],
+        lr: float = 2.5e-4,
+        alpha: float = 0.95,
+        eps: float = 0.01 / 32**2,
+        centered: bool = True,
     ) -> None:
-        super().__init__(params, {"lr": lr, "alpha": alpha, "eps": eps})
+        super().__init__(params, {"lr": lr, "alpha": alpha, "eps": eps, "centered": centered})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group.setdefault("centered", True)  # releases up to 0.4 stored none
 
     @th.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -53,14 +64,15 @@ class NatureRMSprop(th.optim.Optimizer):
                     self.state[weight].update(grad_avg=th.zeros_like(weight), square_avg=th.zeros_like(weight))
             arrays = [(w, w.grad, self.state[w]["grad_avg"], self.state[w]["square_avg"]) for w in weights]
             if (table := _addresses(arrays)) is not None:
-                steps.nature_rmsprop(table, *(float(group[name]) for name in ("lr", "alpha", "eps")))
+                steps.nature_rmsprop(table, *(float(group[name]) for name in ("lr", "alpha", "eps")), group["centered"])
             elif arrays:
                 self._apply(group, *map(list, zip(*arrays, strict=True)))
 
     @staticmethod
     def _apply(group: dict[str, Any], *arrays: list[th.Tensor]) -> None:
         weights, grads, means, squares = arrays
-        th._foreach_lerp_(means, grads, 1 - group["alpha"])
+        if group["centered"]:
+            th._foreach_lerp_(means, grads, 1 - group["alpha"])
         th._foreach_mul_(squares, group["alpha"])
         th._foreach_addcmul_(squares, grads, grads, 1 - group["alpha"])
         scales = th._foreach_addcmul(squares, means, means, -1)

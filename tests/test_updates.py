@@ -13,12 +13,12 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from sb3_nature import NatureDQN
+from sb3_nature import NatureDQN, config_files
 from sb3_nature.buffers.on_device import DeviceReplay
 from sb3_nature.callbacks import RollingStatsCallback
 from sb3_nature.losses import best_value, td_errors, td_loss, td_target
 from sb3_nature.networks import DuelingHead, NatureExtractor, Nips2013Extractor
-from sb3_nature.optimizers import NatureRMSprop, SparseGradient, Stepper
+from sb3_nature.optimizers import OPTIMIZERS, NatureRMSprop, SparseGradient, Stepper
 from sb3_nature.policies import NaturePolicy, Nips2013Policy
 from sb3_nature.updates import InterleavedUpdate, OverlappedUpdate, Update, choose_precision, choose_update
 from sb3_nature.updates.sparse import SparsePasses
@@ -109,6 +109,16 @@ def test_the_papers_rmsprop_follows_the_rule_worked_in_numpy(dtype, tolerance):
         weight.grad = th.tensor(summed / 32, dtype=dtype)  # SB3's loss is a mean
         optimizer.step()
     np.testing.assert_allclose(weight.detach(), w, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [th.float64, th.float32])
+def test_the_2013_presets_rmsprop_adds_its_constant_under_the_root(dtype):
+    block = config_files.block_for(config_files.PRESETS["paper2013"], "BreakoutNoFrameskip-v4", True)
+    weight = th.nn.Parameter(th.zeros(2, dtype=dtype))
+    optimizer = OPTIMIZERS[block["optimizer"]]([weight], block["learning_rate"], **block["optimizer_kwargs"])
+    weight.grad = th.tensor([1e-4, 1.0], dtype=dtype)
+    optimizer.step()
+    assert weight.tolist() == pytest.approx([-2e-4 * 1e-4 / (1e-10 + 1e-6) ** 0.5, -2e-4 / (0.01 + 1e-6) ** 0.5])
 
 
 @pytest.mark.parametrize("options", [{}, {"betas": (0.5, 0.9), "eps": 0.01}, {"weight_decay": 1}, {"amsgrad": True}])

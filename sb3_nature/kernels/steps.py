@@ -78,12 +78,13 @@ def adam(table: np.ndarray, lr: float, beta1: float, beta2: float, eps: float, u
 
 
 @kernel
-def nature_rmsprop(table: np.ndarray, lr: float, alpha: float, eps: float) -> None:
+def nature_rmsprop(table: np.ndarray, lr: float, alpha: float, eps: float, centered: bool) -> None:
     rate, kept, share, floor = np.float32(lr), np.float32(alpha), np.float32(1 - alpha), np.float32(eps)
+    mean_share = share if centered else np.float32(0)
     for row in table:
         weights, grads, means, squares = _arrays(row, np.int64(0), row[0])
         for i in range(len(weights)):
             grad = grads[i]
-            mean = means[i] = kept * means[i] + share * grad
+            mean = means[i] = kept * means[i] + mean_share * grad
             square = squares[i] = kept * squares[i] + share * grad * grad
             weights[i] -= rate * grad / np.sqrt(square - mean * mean + floor)
