@@ -17,8 +17,9 @@ from common import header, row, spread
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from sb3_nature import NatureDQN, checkpoints, layout
-from sb3_nature.runs import Run
+from sb3_nature import NatureDQN, checkpoints
+from sb3_nature.runs import names
+from sb3_nature.runs.folder import Run
 from sb3_nature.wrappers import NatureAtari
 
 
@@ -38,7 +39,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Run)
     run = parser.parse_args().run
-    source, times, peaks = run.folder / layout.CHECKPOINT, [], []
+    source, times, peaks = run.folder / names.CHECKPOINT, [], []
     env = VecFrameStack(make_vec_env(run.env_id, wrapper_class=NatureAtari), 4)
     model = NatureDQN("CnnPolicy", env, device="cpu")
     for _ in range(5):

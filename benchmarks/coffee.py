@@ -20,18 +20,17 @@ from pathlib import Path
 import speed
 from common import environment, header, row, train_command
 
-from sb3_nature import layout
-from sb3_nature.curves import read_log
-from sb3_nature.machine import has_native_bf16
-from sb3_nature.plots import read_games
-from sb3_nature.runs import Run
+from sb3_nature.runs import names
+from sb3_nature.runs.folder import Run
+from sb3_nature.runs.logs import read_games, read_log
+from sb3_nature.system.machine import has_native_bf16
 
 #: The mean of the last 20 games to reach, and the budget in stock steps
 TARGETS = {"Pong": (18, 35_000), "Seaquest": (590, 87_000), "Breakout": (32, 44_000)}
 
 
 def last_20(run):
-    path = run.folder / layout.ROLLING
+    path = run.folder / names.ROLLING
     return read_log(path, ["reward"]).reward.rolling(20).mean().max() if path.exists() else float("nan")
 
 
@@ -60,7 +59,7 @@ def race(game, seed, folder, limit, args):
 def evaluate(run, epsilon):
     words = [sys.executable, "-m", "sb3_nature", "evaluate", run.folder, "--epsilon", str(epsilon)]
     subprocess.run(words, check=True, capture_output=True)
-    return json.loads((run.folder / layout.EVALUATION).read_text())
+    return json.loads((run.folder / names.EVALUATION).read_text())
 
 
 def stock_after(game, seconds, folder, device):

@@ -5,7 +5,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from sb3_nature import machine
+from sb3_nature.system import machine
 
 HERE = Path(__file__).parent
 

@@ -6,7 +6,7 @@ import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 from torch.utils._pytree import tree_map_only
 
-from sb3_nature.updates import passes
+from sb3_nature.learning.passes import convolutions as passes
 
 
 def widened(product):
@@ -23,7 +23,7 @@ def widened(product):
 
 
 class EmulatedBf16(BaseCallback):
-    """Replaces the products that `ConvStackPasses` calls. The rest of the bf16 path runs as it is."""
+    """Replaces the products that `ConvolutionTorso` calls. The rest of the bf16 path runs as it is."""
 
     def _init_callback(self):
         th.Tensor.__matmul__ = widened(th.Tensor.__matmul__)

@@ -17,7 +17,8 @@ import pandas as pd
 import torch as th
 from rl_zoo3.train import train
 
-from sb3_nature import NatureDQN, cli, layout
+from sb3_nature import NatureDQN, cli
+from sb3_nature.runs import names
 
 ENV = "Qbert-v0"
 PARAMS = ["learning_starts:200", "buffer_size:2000", "batch_size:4", "train_freq:8", "exploration_steps:500"]
@@ -56,7 +57,7 @@ def start(folder, total):
 
 def outcome(run):
     weights = th.cat([each.flatten() for each in NatureDQN.load(run / f"{ENV}.zip").policy.state_dict().values()])
-    return weights.numpy().tobytes(), pd.read_csv(run / layout.ROLLING).drop(columns="seconds").to_csv()
+    return weights.numpy().tobytes(), pd.read_csv(run / names.ROLLING).drop(columns="seconds").to_csv()
 
 
 def main():
@@ -68,7 +69,7 @@ def main():
         run = killed / "dqn" / f"{ENV}_1"
         for number in range(kills):
             process = start(killed, 10**7)
-            while number == 0 and not (run / layout.CHECKPOINT).exists():
+            while number == 0 and not (run / names.CHECKPOINT).exists():
                 time.sleep(0.01)
             time.sleep(rng.uniform(0.4, 2.2))  # loading takes about the first half of that
             assert process.is_alive(), f"the run did not survive kill {number}"
@@ -79,7 +80,7 @@ def main():
                 assert zipfile.ZipFile(path).testzip() is None, path
             for path in run.glob("rl_model_*.zip"):
                 path.unlink()
-        total = int(pd.read_csv(run / layout.ROLLING).step.max()) + 1000
+        total = int(pd.read_csv(run / names.ROLLING).step.max()) + 1000
         for folder in (killed, calm):
             start(folder, total).join()
         same = outcome(run) == outcome(calm / "dqn" / run.name)

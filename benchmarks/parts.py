@@ -25,12 +25,13 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from sb3_nature import NatureDQN, evaluation, video
+from sb3_nature import NatureDQN
 from sb3_nature.buffers import FrameReplayBuffer
 from sb3_nature.callbacks.rolling import COLUMNS
-from sb3_nature.runs import Run
-from sb3_nature.study import add_cells
-from sb3_nature.sweep.plan import make_plan
+from sb3_nature.commands import evaluate, video
+from sb3_nature.commands.sweep.plan import make_plan
+from sb3_nature.runs.folder import Run
+from sb3_nature.runs.study import add_cells
 from sb3_nature.wrappers import GrayResizeCrop, NatureAtari
 from sb3_nature.zoo.agents import load_agent
 
@@ -120,7 +121,7 @@ class Parts:
                 stock=evaluate_policy(model, agent.make_env(), games, False, return_episode_rewards=True)
             )
         )
-        ours = seconds(lambda: played.update(ours=evaluation.evaluate(self._run(), agent, games)))
+        ours = seconds(lambda: played.update(ours=evaluate.evaluate(self._run(), agent, games)))
         return "us a step", stock / sum(played["stock"][1]) * 4e6, ours / sum(played["ours"]["frames"]) * 4e6
 
     def periodic_evaluation(self):

@@ -10,8 +10,8 @@ import torch as th
 from common import header, row, spread
 
 from sb3_nature import NatureDQN
-from sb3_nature.runs import Run
-from sb3_nature.updates import Update
+from sb3_nature.learning.passes import make_passes
+from sb3_nature.runs.folder import Run
 from sb3_nature.zoo.agents import load_agent
 
 STEPS, BATCHES = 4000, 40
@@ -24,16 +24,18 @@ def main():
     env = load_agent(run).make_env()
     env.set_attr("training", True)  # clipped rewards, as in learning
     playing = {"learning_starts": 0, "gradient_steps": 0, "exploration_steps": 0, "exploration_final_eps": 0.05}
-    model = NatureDQN.load(run.model(), env, device="cpu", buffer_size=STEPS, precision="fp32", seed=0, **playing)
+    model = NatureDQN.load(
+        run.model(), env, device="cpu", buffer_size=STEPS, precision="fp32", seed=0, learning_rate=0.0, **playing
+    )
     trained_steps, model.target_update_interval = model.num_timesteps, 10**9
     model.learn(STEPS)
     cosines, errors, same, gaps, regrets, values = [], [], [], [], [], []
-    for _ in range(BATCHES):
+    for number in range(BATCHES):
         batch, gradients, q = model.replay_buffer.sample(32), [], []
         for model.precision in ("fp32", "bf16"):
-            update = Update(model.recipe)
-            q.append(update.online.q_values(batch.observations))
-            update.learn_from(batch, learning_rate=0.0)
+            q.append(make_passes(model.q_net, model.plan.online, model.precision).q_values(batch.observations))
+            np.random.seed(number)
+            model.train(1, 32)
             gradients.append(th.cat([weight.grad.flatten() for weight in model.q_net.parameters()]).double())
         cosines.append(float(th.cosine_similarity(*gradients, dim=0)))
         errors.append(float((gradients[1] - gradients[0]).norm() / gradients[0].norm()))

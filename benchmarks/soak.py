@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from common import environment, header, row, train_command
 
-from sb3_nature.runs import Run
+from sb3_nature.runs.folder import Run
 
 ENV = "SeaquestNoFrameskip-v4"
 

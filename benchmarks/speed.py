@@ -19,8 +19,7 @@ from pathlib import Path
 import yaml
 from common import HERE, environment, header, row, spread, train_command
 
-from sb3_nature import config_files
-from sb3_nature.zoo import config
+from sb3_nature.zoo import config, config_files
 
 WARM_UP = 3000  # steps, on both sides: the speed after it does not depend on its length
 AVX2 = {

@@ -27,9 +27,6 @@ class Stopwatch(BaseCallback):
 
         checkpoint = read_checkpoint(self.run)
         self.model.policy.load_state_dict(checkpoint["policy"])
-        if update := getattr(self.model, "_update", None):
-            update.online.refresh()
-            update.target.refresh()
         if "replay" in self.restored and not (
             restore_replay(self.model, checkpoint["replay"]) and self.model.replay_buffer.full
         ):

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from sb3_nature import layout, settings
+from sb3_nature import settings
 from sb3_nature.errors import UserError, one_line_errors
-from sb3_nature.runs import Run
+from sb3_nature.runs import names
+from sb3_nature.runs.folder import Run
 
 
 def _typed(rule: settings.Rule) -> Callable[[str], Any]:
@@ -35,19 +36,19 @@ def _run(folder: Path | None) -> Run:
 def _evaluate(args: argparse.Namespace) -> None:
     run = _run(args.run)
     run.model(args.best)
-    from sb3_nature import evaluation
+    from sb3_nature.commands import evaluate
     from sb3_nature.zoo.agents import load_agent
 
-    result = evaluation.evaluate(run, load_agent(run, args.best), args.episodes, args.seed, args.best, args.epsilon)
-    print(f"{evaluation.summary(run.game, result)}\nWrote {run.folder / layout.EVALUATION}")
+    result = evaluate.evaluate(run, load_agent(run, args.best), args.episodes, args.seed, args.best, args.epsilon)
+    print(f"{evaluate.summary(run.game, result)}\nWrote {run.folder / names.EVALUATION}")
 
 
 def _plot(args: argparse.Namespace) -> None:
     runs = [_run(folder) for folder in args.runs or [None]]
-    from sb3_nature import plots
+    from sb3_nature.commands import plot
 
-    path = args.output or (runs[0].folder / layout.PLOT if len(runs) == 1 else Path("comparison.png"))
-    plots.plot(runs, path)
+    path = args.output or (runs[0].folder / names.PLOT if len(runs) == 1 else Path("comparison.png"))
+    plot.plot(runs, path)
     print(f"Wrote {path}")
 
 
@@ -58,7 +59,7 @@ def _video(args: argparse.Namespace) -> None:
         raise UserError(f"{args.output} exists. Give another name, or --overwrite.")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame draws the classic-control games, and would open both
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    from sb3_nature import video
+    from sb3_nature.commands import video
     from sb3_nature.zoo.agents import load_agent
 
     path = args.output or video.free_name(run.folder)
@@ -74,13 +75,13 @@ def _resume(args: argparse.Namespace) -> None:
 
 
 def _sweep(args: argparse.Namespace) -> None:
-    from sb3_nature.sweep.command import sweep
+    from sb3_nature.commands.sweep.command import sweep
 
     sweep(args)
 
 
 def _report(args: argparse.Namespace) -> None:
-    from sb3_nature.report import write_report
+    from sb3_nature.commands.report import write_report
 
     print("Wrote {} and {}".format(*write_report(args.folder)))
 

@@ -3,42 +3,37 @@
 import inspect
 import io
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import torch as th
 from gymnasium import spaces
 from stable_baselines3 import DQN
-from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, TrainFreq, TrainFrequencyUnit
-from stable_baselines3.common.utils import polyak_update
+from stable_baselines3.common.utils import ConstantSchedule, polyak_update
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_nature import policies, schedules, settings
+from sb3_nature import losses, policies, schedules, settings
 from sb3_nature.buffers import ArrayReplayBuffer, FrameReplayBuffer
 from sb3_nature.buffers.base import ColumnReplayBuffer
+from sb3_nature.buffers.choice import apply_to_replay, make_replay_buffer, wanted_of_replay
 from sb3_nature.errors import Diverged, UserError
-from sb3_nature.files import replacing
-from sb3_nature.model_zips import game_of
-from sb3_nature.optimizers import OPTIMIZERS, use_fused_kernels
-from sb3_nature.stacking import grey_frame_stack, speed_up_stacking
-from sb3_nature.updates import (
-    InterleavedUpdate,
-    Meanwhile,
-    Recipe,
-    Update,
-    choose_precision,
-    choose_threads,
-    choose_update,
-)
+from sb3_nature.learning.engine import Engine
+from sb3_nature.learning.plan import Plan, make_plan
+from sb3_nature.learning.timetables import Meanwhile
+from sb3_nature.protocol import epsilon_greedy
+from sb3_nature.system.files import replacing_file
+from sb3_nature.system.machine import allowed_threads
+from sb3_nature.vec_envs.access import as_agent_sees, game_of
+from sb3_nature.vec_envs.parallel import spreads_emulators
 
-EVALUATION_EPSILON = 0.05
 _MEMORY_CHECK_STEPS = 1000  # enough frames to know how well this game compresses
 _STOCK_SIGNATURE = inspect.signature(DQN)
 
@@ -49,41 +44,11 @@ def _flatten(callback: BaseCallback) -> list[BaseCallback]:
     return [callback]
 
 
-@contextmanager
-def _replacing_file(path: str | Path | io.BufferedIOBase, default_suffix: str) -> Iterator[io.BufferedIOBase]:
-    """Take a path as SB3's `save` does, and replace the file only once the new one is whole."""
-    if not isinstance(path, str | Path):
-        yield path
-        return
-    with (
-        replacing(Path(path if Path(path).suffix else f"{path}{default_suffix}")) as scratch,
-        scratch.open("wb") as file,
-    ):
-        yield file
-
-
 class NatureDQN(DQN):
-    """Takes `DQN`'s arguments, with the same defaults, and those below.
+    """Takes `DQN`'s arguments, with the same defaults, and those of `settings.OWN`: see `docs/training.md`.
 
     All periods are in agent steps summed over the envs: `train_freq=4` is one update per 4 steps at any `n_envs`.
     Stacked grey frames go to a `FrameReplayBuffer` unless `replay_buffer_class` says otherwise.
-
-    :param precision: `fp32`, `bf16` for the conv stack, or `auto`: whichever is quicker for this network here
-    :param target_network: False takes the targets from the trained network
-    :param exploration_steps: length of epsilon's decay, from the end of the warm-up.
-        An `exploration_fraction`, when given, overrides it with SB3's schedule.
-    :param loss: `huber` or `mse`
-    :param optimizer: `adam`, `nature_rmsprop`, `rmsprop` or `sgd`; by default the policy's, which is Adam
-    :param optimizer_kwargs: its arguments, less the learning rate
-    :param double_q: let the trained network pick the next action, and the target network value it
-    :param dueling: split the head into a state value and advantages
-    :param layer_norm: normalise the hidden dense layers
-    :param frame_differences: show the conv stack the changes between frames, which it learns from sooner
-    :param advantage_learning: lower each target by this share of its action's gap to the best action
-    :param prioritized_replay: draw transitions by their TD error, and weigh them to match
-    :param priority_alpha: exponent of the priorities
-    :param priority_beta: exponent of the importance weights at the end of the warm-up
-    :param priority_beta_steps: the steps over which that exponent rises to 1
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -93,50 +58,25 @@ class NatureDQN(DQN):
     }
     train_freq: TrainFreq  # type: ignore[assignment]
     replay_buffer: ReplayBuffer
+    _engine: Engine | None = None
+
+    if TYPE_CHECKING:  # each setting is an attribute
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __init__(
         self,
         policy: str | type[DQNPolicy],
         env: GymEnv | str,
         *args: Any,
-        precision: str = "auto",
-        target_network: bool = True,
-        exploration_steps: int | None = 1_000_000,
-        loss: str = "huber",
-        optimizer: str | None = None,
-        optimizer_kwargs: dict[str, Any] | None = None,
-        double_q: bool = False,
-        dueling: bool = False,
-        layer_norm: bool = False,
-        frame_differences: bool = False,
-        advantage_learning: float = 0.0,
-        prioritized_replay: bool = False,
-        priority_alpha: float = 0.6,
-        priority_beta: float = 0.4,
-        priority_beta_steps: int = 10_000_000,
         _init_setup_model: bool = True,
         **kwargs: Any,
     ) -> None:
-        settings.refuse_unknown(kwargs, {*_STOCK_SIGNATURE.parameters, *settings.ALGORITHM_RULES}, "NatureDQN")
+        settings.refuse_unknown(kwargs, {*_STOCK_SIGNATURE.parameters, *settings.OWN}, "NatureDQN")
+        own = {name: kwargs.pop(name, setting.default) for name, setting in settings.OWN.items()}
         given = _STOCK_SIGNATURE.bind(policy, env, *args, **kwargs).arguments
         super().__init__(**given, _init_setup_model=False)
-        self.precision = precision
-        self.target_network = target_network
-        self.exploration_steps = None if "exploration_fraction" in given else exploration_steps
-        self.loss = loss
-        self.optimizer = optimizer
-        self.optimizer_kwargs = optimizer_kwargs
-        self.double_q = double_q
-        self.dueling = dueling
-        self.layer_norm = layer_norm
-        self.frame_differences = frame_differences
-        self.advantage_learning = advantage_learning
-        self.prioritized_replay = prioritized_replay
-        self.priority_alpha = priority_alpha
-        self.priority_beta = priority_beta
-        self.priority_beta_steps = priority_beta_steps
-        #: The version of what we add to SB3's zip. It also tells our zips from stock ones.
-        self.sb3_nature_format = 1
+        vars(self).update(own, **({"exploration_steps": None} if "exploration_fraction" in given else {}))
         self.game = game_of(self.env) if self.env else None
         #: Set by a callback to end `learn` after the current rollout
         self.stop_requested = False
@@ -145,129 +85,151 @@ class NatureDQN(DQN):
         #: The callbacks of the current `learn`, and the states that a checkpoint holds for those of the next
         self.callbacks: list[BaseCallback] = []
         self.callback_states: dict[str, Any] = {}
-        self._updates_due = 0
-        self._refill_until = 0
-        self._after_rollout = False
-        self._update: Update | None = None
-        self._interleaved_env: VecEnv | None = None
+        self._updates_due = 0  # earned by the steps so far, and not yet made
+        self._counted = (0, 0)  # the steps and episodes that those are for
+        self._refill_until = 0  # the step at which a loaded model has a replay to learn from again
+        self._choosing_for_training = False
         self._evaluation_rng = np.random.default_rng(self.seed)
+        self._objective: tuple[Any, Any, Any] = None, None, None
         if _init_setup_model:
             self._setup_model()
+            self._refuse_idle_options()
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        vec_env = DQN._wrap_env(env, verbose, monitor_wrapper)
-        if not isinstance(vec_env.action_space, spaces.Discrete):
-            raise UserError(
-                f"DQN needs discrete actions, but this env's are {vec_env.action_space}. "
-                "Use a discrete version of the env, or an algorithm such as SAC."
-            )
-        speed_up_stacking(vec_env)
-        return vec_env
+        return as_agent_sees(env, verbose, monitor_wrapper)
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        super().set_env(env, force_reset)
+        self.game = game_of(self.env)  # type: ignore[arg-type]
 
     def _setup_model(self) -> None:
         # Here and not in the constructor, because `load` sets its arguments in between.
-        rules = settings.ALGORITHM_RULES
-        vars(self).update(settings.clean({name: getattr(self, name) for name in rules}, rules))
-        self._choose_policy_options()
-        self.replay_buffer = self._make_replay_buffer()  # type: ignore[assignment]
+        vars(self).update(
+            settings.clean({name: getattr(self, name) for name in settings.ALGORITHM}, settings.ALGORITHM)
+        )
+        self._loaded_ours = hasattr(self, "sb3_nature_format")
+        #: The version of what we add to SB3's zip. It also tells our zips from stock ones.
+        self.sb3_nature_format = 1
+        if (
+            normalizer := self._vec_normalize_env
+        ) and normalizer.observation_space.shape != self.observation_space.shape:
+            self._refuse_normalizing_below_stack()
+        self.policy_kwargs = policies.with_options(self.policy_class, self.policy_kwargs, vars(self))
+        self.replay_buffer = make_replay_buffer(self)  # type: ignore[assignment]
+        self._asked_of_replay = wanted_of_replay(self)
         n_steps = self.n_steps
         if self.replay_buffer is not None:
             self.n_steps = 1  # or SB3 warns that a buffer it does not know ignores `n_steps`
         super()._setup_model()
         self.n_steps = n_steps
+        if not self.exploration_fraction:  # SB3's line would divide by it
+            self.exploration_schedule = ConstantSchedule(self.exploration_final_eps)
+        self._made_schedule = self.exploration_schedule
         if self.train_freq.unit == TrainFrequencyUnit.EPISODE and self.n_envs > 1:
             raise UserError(f"`n_envs: {self.n_envs}` is not valid with a train_freq in episodes. Set n_envs to 1.")
 
-    def _choose_policy_options(self) -> None:
-        options: dict[str, Any] = {name: True for name in policies.NETWORK_OPTIONS if getattr(self, name)}
-        if options and not issubclass(self.policy_class, policies.MlpPolicy):
-            raise UserError(
-                f"{self.policy_class.__name__} has no {' or '.join(options)}. Use one of sb3_nature.policies."
-            )
-        if self.optimizer:
-            options["optimizer_class"] = OPTIMIZERS[self.optimizer]
-        if self.optimizer_kwargs:
-            kind = options.get("optimizer_class") or self.policy_kwargs.get("optimizer_class", th.optim.Adam)
-            known = set(inspect.signature(kind).parameters) - {"params", "lr"}
-            settings.refuse_unknown(self.optimizer_kwargs, known, kind.__name__)
-            options["optimizer_kwargs"] = self.optimizer_kwargs
-        self.policy_kwargs = {**self.policy_kwargs, **options}
-        if self.policy_class.__module__ == policies.__name__:
-            known = {*inspect.signature(DQNPolicy).parameters, *policies.NETWORK_OPTIONS}
-            settings.refuse_unknown(self.policy_kwargs, known, "policy_kwargs")
-
-    def _make_replay_buffer(self) -> ReplayBuffer | None:
-        """Return one of our buffers, or None to leave another class to SB3."""
-        if self.replay_buffer_class is None and not isinstance(self.observation_space, spaces.Dict):
-            stacked = self.env is not None and self._vec_normalize_env is None and grey_frame_stack(self.env)
-            self.replay_buffer_class = FrameReplayBuffer if stacked else ArrayReplayBuffer
-        kind = self.replay_buffer_class
-        if kind is None or not issubclass(kind, ColumnReplayBuffer):
-            if self.prioritized_replay or (self.n_steps > 1 and kind is not NStepReplayBuffer):
-                raise UserError(
-                    "`n_steps` and `prioritized_replay` need our replay buffers. "
-                    "Remove `replay_buffer_class`, and flatten dictionary observations."
-                )
-            return None
-        alpha = self.priority_alpha if self.prioritized_replay else None
-        options = {"n_steps": self.n_steps, "gamma": self.gamma, "priority_alpha": alpha, **self.replay_buffer_kwargs}
-        return kind(self.buffer_size, self.observation_space, self.action_space, self.device, self.n_envs, **options)
-
-    def _recipe(self) -> Recipe:
-        use_fused_kernels(self.policy.optimizer)
-        buffer = self.replay_buffer
-        steps_left = max(self._total_timesteps - self.num_timesteps, 0)
-        updates_per_step = 1 if self.gradient_steps < 0 else self.gradient_steps / self.train_freq.frequency
-        return Recipe(
-            policy=self.policy,
-            buffer=buffer,
-            normalizer=self._vec_normalize_env,
-            planned_rows=min(buffer.size() + steps_left // self.n_envs + 1, buffer.buffer_size),
-            samples_per_step=self.batch_size * updates_per_step,
-            env=self.env,
-            precision=choose_precision(self.policy) if self.precision == "auto" else self.precision,
-            threads=choose_threads(self.policy),
-            gamma=self.gamma,
-            loss=self.loss,
-            max_grad_norm=self.max_grad_norm,
-            target_network=self.target_network,
-            double_q=self.double_q,
-            advantage_learning=self.advantage_learning,
+    def _refuse_normalizing_below_stack(self) -> None:
+        raise UserError(
+            "`normalize` (VecNormalize) lies below a frame stack or a transposition, so SB3 would store observations "
+            "of the wrong shape. Remove one of them, or in Python make VecNormalize the outermost wrapper."
         )
 
+    def _refuse_idle_options(self) -> None:
+        """A loaded model is not asked: it must open."""
+        if isinstance(self.policy, policies.MlpPolicy):
+            self.policy.refuse_idle_options()
+        if self.precision == "bf16" and not list(self.q_net.features_extractor.parameters()):
+            raise UserError("`precision: bf16` would do nothing: it is for the extractor, and this one has no weights.")
+        _ = self.objective
+
     @property
-    def recipe(self) -> Recipe:
-        """The precision, threads and options that updates run with."""
-        return self._update.recipe if self._update else self._recipe()
+    def objective(self) -> Any:
+        """What the learner calls for the `loss` and its options as they are now."""
+        quantiles = getattr(self.policy, "quantiles", None)
+        options = self.loss, self.double_q, self.advantage_learning, quantiles
+        made_for, named, made = self._objective
+        if options != made_for:
+            if made_for is None or self.loss != made_for[0]:
+                loss = settings.OWN["loss"].rule("loss", self.loss)
+                named = loss if loss in losses.BUILT_IN else losses.own_objective(loss)
+            self._objective = options, named, (made := losses.choose_objective(named, *options[1:]))
+        return made
+
+    @property
+    def plan(self) -> Plan:
+        """What `learn` runs on, and why."""
+        if self._learning_engine is None:
+            return make_plan(self, allowed_threads(), lambda: self.env is not None and spreads_emulators(self.env))
+        with self._learning_engine:
+            return self._learning_engine.follow()
+
+    @property
+    def _learning_engine(self) -> Engine | None:
+        return self._engine if self._engine and self._engine.in_learn else None
 
     def learn(
         self,
         total_timesteps: int,
         callback: MaybeCallback = None,
-        log_interval: int = 4,
+        log_interval: int | None = 4,
         tb_log_name: str = "DQN",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
+        """SB3's loop, but `train` is asked for the updates that the steps have earned, however many envs took them."""
         total_timesteps = settings.whole(0)("total_timesteps", total_timesteps)
-        self._total_timesteps = total_timesteps + (0 if reset_num_timesteps else self.num_timesteps)
-        if reset_num_timesteps:
-            self.num_timesteps = self._updates_due = self._refill_until = 0
-        self.stop_requested, self.stop_signal = False, None
-        self._update = choose_update(self._recipe())
-        if isinstance(self._update, InterleavedUpdate):
-            self._interleaved_env = Meanwhile(self.env, self._make_due_updates)  # type: ignore[arg-type]
+        self.stop_requested, self.stop_signal, self._engine = False, None, None
         try:
-            with self._update.running():
-                super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
-                self._make_due_updates()
+            total_timesteps, callback = self._setup_learn(
+                total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+            )
+            engine = self._engine = Engine(self, in_learn=True)
+            if self.verbose > 0:
+                print(f"Learning {engine.plan}.")
+            callback.on_training_start(locals(), globals())
+            while self.num_timesteps < total_timesteps and not self.stop_requested:
+                env: Any = self.env
+                if engine.plan.timetable == "interleaved":
+                    env = self._meanwhile(env)
+                else:
+                    self._make_due_updates()  # those that were still owed when a checkpoint was written
+                rollout = self.collect_rollouts(
+                    env,
+                    train_freq=self.train_freq,
+                    action_noise=self.action_noise,
+                    callback=callback,
+                    learning_starts=self.learning_starts,
+                    replay_buffer=self.replay_buffer,
+                    log_interval=log_interval,
+                )
+                self.stop_requested |= not rollout.continue_training
+                self.count_due_updates()
+                if engine.plan.timetable != "interleaved":
+                    self._make_due_updates()
+            self._make_due_updates()
+            engine.finish()
+            callback.on_training_end()
         finally:
-            self._update = self._interleaved_env = None
-            for each in self.callbacks:  # SB3 tells callbacks nothing when learning ends in an exception
-                getattr(each, "on_learn_exit", lambda: None)()
+            self._leave_learn()
         self.check_finite()
         return self
+
+    def _meanwhile(self, env: VecEnv) -> VecEnv:
+        if self._interleaved_env is None or self._interleaved_env.venv is not env:
+            self._interleaved_env = Meanwhile(env, self._make_due_updates)
+        return self._interleaved_env
+
+    _interleaved_env: Meanwhile | None = None
+
+    def _leave_learn(self) -> None:
+        engine, self._engine, self._interleaved_env = self._engine, None, None
+        try:
+            if engine:
+                engine.close()
+        finally:
+            for each in self.callbacks:  # SB3 tells callbacks nothing when learning ends in an exception
+                getattr(each, "on_learn_exit", lambda: None)()
 
     def _setup_learn(
         self,
@@ -278,6 +240,8 @@ class NatureDQN(DQN):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         buffer = self.replay_buffer
+        if reset_num_timesteps:
+            self.num_timesteps = self._updates_due = self._refill_until = 0
         if isinstance(buffer, ColumnReplayBuffer) and (reset_num_timesteps or self._last_obs is None):
             buffer.cut_episodes()
         missing = min(self.learning_starts, self.num_timesteps, buffer.buffer_size * self.n_envs) - self.replay_size
@@ -285,6 +249,7 @@ class NatureDQN(DQN):
             self._refill_until = self.num_timesteps + self.learning_starts - self.replay_size
             self._updates_due = 0
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        self._counted = self.num_timesteps, self._episode_num
         self._update_current_progress_remaining(self.num_timesteps, max(self._total_timesteps, 1))
         self.exploration_rate = self._epsilon()
         return result
@@ -306,26 +271,41 @@ class NatureDQN(DQN):
         kinds = [type(each).__name__ for each in self.callbacks]
         return {f"{kinds[i]}.{kinds[:i].count(kinds[i])}": each for i, each in enumerate(self.callbacks)}
 
-    @property
-    def replay_size(self) -> int:
-        return self.replay_buffer.size() * self.n_envs
+    # Play
 
     def _epsilon(self) -> float:
-        if self.exploration_steps is None:
+        if self.exploration_steps is None or self.exploration_schedule is not self._made_schedule:
             return self.exploration_schedule(self._current_progress_remaining)
         if self.num_timesteps < self.learning_starts:
             return 1.0
         first, last = self.exploration_initial_eps, self.exploration_final_eps
         return schedules.linear(self.num_timesteps, self.learning_starts, self.exploration_steps, first, last)
 
+    def _random_actions(self, count: int, rng: Any = np.random) -> np.ndarray:
+        space: Any = self.action_space
+        if type(space) is not spaces.Discrete or "sample" in vars(space):  # it may know which actions are allowed
+            return np.array([space.sample() for _ in range(count)])
+        return (rng.randint if rng is np.random else rng.integers)(space.n, size=count)
+
     def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> tuple[Any, Any]:
-        assert self._update is not None
-        actions = np.random.randint(self.action_space.n, size=n_envs)  # type: ignore[attr-defined]
-        if self.num_timesteps >= learning_starts:
-            greedy = np.random.random(n_envs) >= self.exploration_rate
-            if greedy.any():
-                actions[greedy] = self._update.greedy(self._last_obs, greedy)
-        self._update.before_env_step()
+        engine, actions = self._learning_engine, None
+        if self.num_timesteps < learning_starts:
+            actions = self._random_actions(n_envs)
+        elif engine and not engine.plan.why_predict:
+            if self.q_net.training:
+                self.policy.set_training_mode(False)
+            with engine:
+                if not engine.follow(for_play=True).why_predict:
+                    actions, coins = self._random_actions(n_envs), np.random.random(n_envs)
+                    epsilon_greedy(actions, coins, self.exploration_rate, partial(engine.greedy, self._last_obs))
+        if actions is None:
+            self._choosing_for_training = True
+            try:
+                actions, _ = self.predict(self._last_obs, deterministic=False)
+            finally:
+                self._choosing_for_training = False
+        if engine:
+            engine.before_env_step()
         return actions, actions
 
     def predict(
@@ -333,28 +313,25 @@ class NatureDQN(DQN):
     ) -> tuple[np.ndarray, Any]:
         """As `DQN.predict`, but each env draws its own epsilon coin.
 
-        A call during `learn` comes from an evaluation. It plays at epsilon 0.05 and leaves training's random
-        numbers alone.
+        An evaluation during `learn` has random numbers of its own, so that it does not change the run.
         """
-        actions, state = self.policy.predict(observation, state, episode_start, deterministic)
+        best, state = self.policy.predict(observation, state, episode_start, deterministic)
         if deterministic:
-            return actions, state
-        rng: Any = self._evaluation_rng if self._update else np.random
-        epsilon = EVALUATION_EPSILON if self._update else self.exploration_rate
-        random_actions = rng.choice(self.action_space.n, size=actions.shape)  # type: ignore[attr-defined]
-        return np.where(rng.random(actions.shape) < epsilon, random_actions, actions), state
+            return best, state
+        evaluating = self._learning_engine and not (self._choosing_for_training or observation is self._last_obs)
+        rng: Any = self._evaluation_rng if evaluating else np.random
+        actions, coins = self._random_actions(best.size, rng), rng.random(best.size)
+        return epsilon_greedy(actions, coins, self.exploration_rate, best.reshape(-1).__getitem__).reshape(
+            best.shape
+        ), state
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, train_freq: TrainFreq, *args: Any, **kwargs: Any
     ) -> RolloutReturn:  # type: ignore[override]
-        if self._interleaved_env is None:
-            self._make_due_updates()  # those that a checkpoint was taken ahead of
-        if self.stop_requested:
-            return RolloutReturn(0, 0, continue_training=False)
         if train_freq.unit == TrainFrequencyUnit.STEP:
-            train_freq = train_freq._replace(frequency=max(train_freq.frequency // self.n_envs, 1))
-        rollout = super().collect_rollouts(self._interleaved_env or env, callback, train_freq, *args, **kwargs)
-        if not rollout.continue_training:
+            train_freq = TrainFreq(max(train_freq.frequency // self.n_envs, 1), train_freq.unit)
+        rollout = super().collect_rollouts(env, callback, train_freq, *args, **kwargs)
+        if not rollout.continue_training and self._learning_engine:
             # SB3 drops the step on which a callback stops it. Keep it, so that the run can go on from here.
             step = callback.locals
             self._update_info_buffer(step["infos"], step["dones"])
@@ -364,75 +341,99 @@ class NatureDQN(DQN):
             self._on_step()
             self.stop_requested = True
             callback.on_rollout_end()
-        self._after_rollout = self.num_timesteps > self.learning_starts and not self.stop_requested
-        return rollout._replace(continue_training=not self.stop_requested)
+        return rollout
 
-    def _store_transition(self, replay_buffer: ReplayBuffer, *step: Any) -> None:  # type: ignore[override]
-        super()._store_transition(replay_buffer, *step)
-        now, before = self.num_timesteps, self.num_timesteps - self.n_envs
-        start = max(self.learning_starts, self._refill_until)
-        period, unit = self.train_freq
-        if now <= start:
-            return
-        if self.gradient_steps < 0:
-            self._updates_due += self.n_envs
-        elif unit == TrainFrequencyUnit.STEP:
-            self._updates_due += self.gradient_steps * schedules.multiples_between(max(before, start), now, period)
-        elif step[3][0] and (self._episode_num + 1) % period == 0:
-            self._updates_due += self.gradient_steps
+    def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
+        # Priorities are tensors, and our own use of them must not pass for a user's.
+        ours = type(replay_buffer) in (FrameReplayBuffer, ArrayReplayBuffer) and replay_buffer.priorities  # type: ignore[attr-defined]
+        with self._own_code() if ours else nullcontext():
+            super()._store_transition(replay_buffer, *args, **kwargs)
+
+    def _own_code(self) -> AbstractContextManager[None]:
+        return self._learning_engine or nullcontext()
 
     def _on_step(self) -> None:
         self._n_calls += 1
         now, before = self.num_timesteps, self.num_timesteps - self.n_envs
         if self.target_network and schedules.multiples_between(before, now, self.target_update_interval):
-            self.finish_updates()
-            polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), self.tau)
-            polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
-            if self._update:
-                self._update.target.refresh()
+            self._update_target_network()
         start = self._num_timesteps_at_start
         if before - start < _MEMORY_CHECK_STEPS <= now - start and isinstance(self.replay_buffer, ColumnReplayBuffer):
             self.replay_buffer.check_memory(self.replay_size + self._total_timesteps - now)
         self.exploration_rate = self._epsilon()
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
-    def _make_due_updates(self) -> None:
-        if self._updates_due and not self.stop_requested:
-            count, self._updates_due = self._updates_due, 0
-            self._make_updates(count, self.batch_size)
-
-    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        """Make `gradient_steps` updates. After a rollout, make those that its steps have earned, or leave them
-        to the next step of the envs (`InterleavedUpdate`).
-        """
-        if self._after_rollout and self._update:
-            self._after_rollout = False
-            if self._interleaved_env is None:
-                self._make_due_updates()
-        elif gradient_steps:
-            self._make_updates(gradient_steps, batch_size)
+    def _update_target_network(self) -> None:
+        with self._own_code():
             self.finish_updates()
+            polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), self.tau)
+            polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
+            if engine := self._learning_engine:
+                engine.note_new_target()
 
-    def _make_updates(self, count: int, batch_size: int) -> None:
-        update = self._update or Update(self._recipe())
+    # Updates
+
+    @property
+    def replay_size(self) -> int:
+        return self.replay_buffer.size() * self.n_envs
+
+    def planned_replay_rows(self) -> int:
+        """Return the most rows that the replay will hold in this run."""
+        buffer, steps_left = self.replay_buffer, max(self._total_timesteps - self.num_timesteps, 0)
+        return min(buffer.size() + steps_left // self.n_envs + 1, buffer.buffer_size)
+
+    def prepare_replay(self) -> None:
+        """Pass on to the replay whichever of its settings have been changed on the model, and the priorities' beta."""
+        if (wanted := wanted_of_replay(self)) != self._asked_of_replay:
+            apply_to_replay(self.replay_buffer, dict(wanted.items() - self._asked_of_replay.items()))
+            self._asked_of_replay = wanted
+        if self.prioritized_replay and getattr(self.replay_buffer, "priorities", None) is None:  # it was replaced
+            apply_to_replay(self.replay_buffer, {"priority_alpha": self.priority_alpha})
         if (priorities := getattr(self.replay_buffer, "priorities", None)) is not None:
             span = self.learning_starts, self.priority_beta_steps
             priorities.beta.fill_(schedules.linear(self.num_timesteps, *span, self.priority_beta, 1.0))
-        learning_rate = self.lr_schedule(self._current_progress_remaining)
-        self.policy.set_training_mode(update.needs_training_mode)
-        loss = update.run(count, batch_size, learning_rate)
-        self._n_updates += count
-        self.logger.record("train/learning_rate", learning_rate)
+
+    def count_due_updates(self) -> None:
+        """Add the updates that have been earned since the last count to those that are due."""
+        (step, episode), now = self._counted, self.num_timesteps
+        self._counted = now, self._episode_num
+        start, (period, unit) = max(self.learning_starts, self._refill_until), self.train_freq
+        if now <= start or not self._learning_engine:
+            return
+        if self.gradient_steps < 0:
+            self._updates_due += now - step
+        elif unit == TrainFrequencyUnit.STEP:
+            self._updates_due += self.gradient_steps * schedules.multiples_between(max(step, start), now, period)
+        else:
+            self._updates_due += self.gradient_steps * schedules.multiples_between(episode, self._episode_num, period)
+
+    def _make_due_updates(self) -> None:
+        if self._updates_due and not self.stop_requested:
+            count, self._updates_due = self._updates_due, 0
+            self.train(batch_size=self.batch_size, gradient_steps=count)
+
+    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        """Make `gradient_steps` updates. In `learn` the last may go on beside play, until somebody looks."""
+        if gradient_steps <= 0:
+            return
+        engine = self._engine = self._engine or Engine(self)
+        if engine.plan.has_modes:
+            self.policy.set_training_mode(True)
+        self._update_learning_rate(self.policy.optimizer)
+        report = engine.train(gradient_steps, batch_size)
+        self._n_updates += gradient_steps
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        if loss is not None:
-            self.logger.record("train/loss", loss)
-            if not math.isfinite(loss):
+        if report is not None:
+            for name, value in report._asdict().items():
+                if value is not None:
+                    self.logger.record(f"train/{name}", value)
+            if not math.isfinite(report.loss):
                 raise self._diverged("loss is")
 
     def finish_updates(self) -> None:
         """Apply any update that is still under way. Between two rollouts this does not change the run."""
-        if self._update:
-            self._update.finish()
+        if engine := self._learning_engine:
+            engine.finish()
 
     def _diverged(self, subject: str) -> Diverged:
         return Diverged(
@@ -444,6 +445,8 @@ class NatureDQN(DQN):
         if not all(weight.isfinite().all() for weight in self.q_net.parameters()):
             raise self._diverged("weights are")
 
+    # Files
+
     def save(
         self,
         path: str | Path | io.BufferedIOBase,
@@ -452,16 +455,36 @@ class NatureDQN(DQN):
     ) -> None:
         """As `DQN.save`, but a failed save, or one of weights that are not finite, leaves the old file whole."""
         self.check_finite()
-        with _replacing_file(path, ".zip") as file:
+        with replacing_file(path, ".zip") as file:
             super().save(file, exclude, include)
 
     def save_replay_buffer(self, path: str | Path | io.BufferedIOBase) -> None:
-        with _replacing_file(path, ".pkl") as file:
+        with replacing_file(path, ".pkl") as file:
             super().save_replay_buffer(file)
 
+    def load_replay_buffer(self, path: str | Path | io.BufferedIOBase, truncate_last_traj: bool = True) -> None:
+        """As in SB3, but the model's discount, `n_steps` and priorities hold for the loaded transitions too."""
+        before = self.replay_buffer
+        try:
+            super().load_replay_buffer(path, truncate_last_traj)
+            buffer = self.replay_buffer
+            if (buffer.n_envs, buffer.obs_shape) != (self.n_envs, before.obs_shape):
+                raise UserError(
+                    f"{path} holds observations of shape {buffer.obs_shape} from {buffer.n_envs} env(s), but the model "
+                    f"has {before.obs_shape} from {self.n_envs}. Use the replay's n_envs and image, or go without it."
+                )
+            self._asked_of_replay = wanted = wanted_of_replay(self)
+            apply_to_replay(buffer, {name: self.replay_buffer_kwargs.get(name, wanted[name]) for name in wanted})
+        except BaseException:
+            self.replay_buffer = before
+            raise
+
     @classmethod
-    def load(cls, path: Any, env: GymEnv | None = None, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
-        """As `DQN.load`, but it refuses an env of another game."""
+    def load(cls, path: Any, env: GymEnv | None = None, *args: Any, fine_tune: bool = False, **kwargs: Any) -> Self:  # type: ignore[override]
+        """As `DQN.load`, also of a stock zip.
+
+        :param fine_tune: allow an env of another game, if it has the same spaces
+        """
         if "exploration_fraction" in kwargs:
             kwargs["exploration_steps"] = None
         try:
@@ -472,19 +495,24 @@ class NatureDQN(DQN):
             raise UserError(
                 f"{error}. The model is of another game or image; use the env that it was trained on."
             ) from error
-        if model.env is not None and model.game and (game := game_of(model.env)) not in (model.game, None):
-            raise UserError(f"{path} is a model of {model.game}, not of {game}. Use the env that it was trained on.")
+        if model.env is not None and (game := game_of(model.env)) not in (model.game, None):
+            if model.game and not fine_tune:
+                raise UserError(
+                    f"{path} is a model of {model.game}, not of {game}. Use the env that it was trained on. "
+                    "To train it on this one, give `fine_tune=True` to load, or `-params fine_tune:true` to the zoo."
+                )
+            model.game = game
+        if not model._loaded_ours and "train_freq" not in kwargs and model.train_freq.unit == TrainFrequencyUnit.STEP:
+            model.train_freq = model.train_freq._replace(
+                frequency=model.train_freq.frequency * model.n_envs
+            )  # SB3's unit
         return model
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy gets no engine, whose arrays would no longer share the weights' memory."""
+        return {**vars(self), "_engine": None, "_interleaved_env": None, "callbacks": []}
+
     def _excluded_save_params(self) -> list[str]:
-        transient = [
-            "callbacks",
-            "callback_states",
-            "stop_requested",
-            "stop_signal",
-            "_after_rollout",
-            "_update",
-            "_interleaved_env",
-            "_evaluation_rng",
-        ]
-        return [*super()._excluded_save_params(), *transient]
+        transient = ["callbacks", "callback_states", "stop_requested", "stop_signal", "_engine", "_interleaved_env"]
+        transient += ["_counted", "_choosing_for_training", "_evaluation_rng", "_objective", "_loaded_ours"]
+        return [*super()._excluded_save_params(), *transient, "_asked_of_replay", "_made_schedule"]

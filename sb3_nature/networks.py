@@ -1,4 +1,4 @@
-"""The papers' conv stacks as SB3 features extractors, and the dueling head."""
+"""The papers' conv stacks as SB3 features extractors, and the dueling and quantile heads."""
 
 from typing import ClassVar
 
@@ -79,14 +79,27 @@ class Nips2013Extractor(ConvExtractor):
 
 
 class DuelingHead(nn.Linear):
-    """Q(s, a) = V(s) + A(s, a) - mean A(s, .), with V as output 0 of one linear layer and A as the rest."""
+    """Q(s, a) = V(s) + A(s, a) - mean A(s, .), as in Wang et al. 2016, equation 9.
 
-    def __init__(self, in_features: int, n_actions: int) -> None:
-        super().__init__(in_features, 1 + n_actions)
+    V is output 0 of one linear layer, and A is the rest.
+
+    :param quantiles: give that many such rows of Q-values, end to end
+    """
+
+    def __init__(self, in_features: int, n_actions: int, quantiles: int = 1) -> None:
+        super().__init__(in_features, quantiles * (1 + n_actions))
+        self.n_actions = n_actions
 
     def forward(self, features: th.Tensor) -> th.Tensor:
         return self.combine(super().forward(features))
 
     def combine(self, outputs: th.Tensor) -> th.Tensor:
-        value, advantages = outputs.split([1, self.out_features - 1], dim=1)
-        return value + advantages - advantages.mean(dim=1, keepdim=True)
+        value, advantages = outputs.reshape(-1, 1 + self.n_actions).split([1, self.n_actions], dim=1)
+        return (value + advantages - advantages.mean(dim=1, keepdim=True)).reshape(outputs.shape[0], -1)
+
+
+class QuantileMean(nn.Module):
+    """Ends a quantile head: from (batch, n_quantiles, n_actions) to Q-values. The learner takes its input."""
+
+    def forward(self, quantiles: th.Tensor) -> th.Tensor:
+        return quantiles.mean(dim=1)

@@ -1,24 +1,17 @@
 """The 2015 paper's RMSProp, and the optimisers that a config can name."""
 
+import inspect
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch as th
 
+from sb3_nature import settings
 from sb3_nature.kernels import steps
 
-_ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
 
-
-class SparseGradient(NamedTuple):
-    """A weight whose gradient is 0 outside some of its rows."""
-
-    weight: th.Tensor
-    rows: np.ndarray  #: as bits
-
-
-def _addresses(arrays: Sequence[Sequence[Any]]) -> np.ndarray | None:
+def address_table(arrays: Sequence[Sequence[Any]]) -> np.ndarray | None:
     """Return the table that `kernels.steps` takes, or None if it cannot work on these weights and their states."""
     if arrays and all(
         all(t is not None and t.is_cpu and t.dtype is th.float32 and t.is_contiguous() for t in row)
@@ -48,7 +41,10 @@ class NatureRMSprop(th.optim.Optimizer):
         eps: float = 0.01 / 32**2,
         centered: bool = True,
     ) -> None:
-        super().__init__(params, {"lr": lr, "alpha": alpha, "eps": eps, "centered": centered})
+        alpha, eps = settings.number(0, 1)("alpha", alpha), settings.number(0, above=True)("eps", eps)
+        super().__init__(
+            params, {"lr": lr, "alpha": alpha, "eps": eps, "centered": settings.flag("centered", centered)}
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -63,7 +59,7 @@ class NatureRMSprop(th.optim.Optimizer):
                 if not self.state[weight]:
                     self.state[weight].update(grad_avg=th.zeros_like(weight), square_avg=th.zeros_like(weight))
             arrays = [(w, w.grad, self.state[w]["grad_avg"], self.state[w]["square_avg"]) for w in weights]
-            if (table := _addresses(arrays)) is not None:
+            if (table := address_table(arrays)) is not None:
                 steps.nature_rmsprop(table, *(float(group[name]) for name in ("lr", "alpha", "eps")), group["centered"])
             elif arrays:
                 self._apply(group, *map(list, zip(*arrays, strict=True)))
@@ -93,57 +89,15 @@ OPTIMIZERS: dict[str, type[th.optim.Optimizer]] = {
 }
 
 
-def use_fused_kernels(optimizer: th.optim.Optimizer) -> None:
-    """Make torch's Adam, AdamW or SGD take its step in one pass over memory. The rule is the same."""
-    if type(optimizer) not in (th.optim.Adam, th.optim.AdamW, th.optim.SGD):
-        return
-    for group in optimizer.param_groups:
-        if group["fused"] is None and group["foreach"] is None:
-            group["fused"] = True
-            for weight in group["params"]:
-                if "step" in (state := optimizer.state.get(weight, {})):
-                    state["step"] = state["step"].to(weight.device, th.float32)
-
-
-class Stepper:
-    """Calls `optimizer.step()`, or does the same more quickly for a plain Adam on a CPU."""
-
-    def __init__(self, optimizer: th.optim.Optimizer) -> None:
-        self.optimizer = optimizer
-        self._seen: list[Any] = []
-        self._table: np.ndarray | None = None
-        self._states = np.zeros(0, np.uint8)
-
-    def _is_plain_adam(self) -> bool:
-        optimizer = self.optimizer
-        group, *others = optimizer.param_groups
-        return type(optimizer) is th.optim.Adam and not (
-            others
-            or any(group[option] for option in ("weight_decay", "amsgrad", "maximize"))
-            or optimizer._optimizer_step_pre_hooks
-            or optimizer._optimizer_step_post_hooks
-            or "step" in vars(optimizer)  # a scheduler is counting the calls
-        )
-
-    def step(self, sparse: SparseGradient | None = None) -> None:
-        group, state = self.optimizer.param_groups[0], self.optimizer.state
-        arrays = [(w, w.grad, *map(state.get(w, {}).get, _ADAM_STATE)) for w in group["params"]]
-        number = next((i for i, row in enumerate(arrays) if sparse and row[0] is sparse.weight), -1)
-        seen = [
-            plain := self._is_plain_adam(),
-            number,
-            *(t is not None and t.data_ptr() for row in arrays for t in row),
-        ]
-        seen += [t._version for t in arrays[number][2:] if t is not None]
-        if seen != self._seen:  # torch has made a tensor, or written to a state
-            self._seen, self._table = seen, _addresses(arrays) if plain else None
-            self._states = np.zeros(len(sparse.weight) if sparse else 0, np.uint8)
-        if self._table is None:
-            self.optimizer.step()
-            self._seen = []
-        else:
-            units = steps.Units(number, sparse.rows if sparse else np.zeros(0, np.int64), self._states)
-            steps.adam(self._table, *map(float, (group["lr"], *group["betas"], group["eps"])), units)
+def check_arguments(kind: Any, arguments: dict[str, Any]) -> None:
+    """Raise `UserError` unless the optimiser takes these arguments."""
+    parameters = inspect.signature(kind).parameters
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        settings.refuse_unknown(arguments, set(parameters) - {"params", "lr"}, kind.__name__)
+    try:
+        kind([th.nn.Parameter(th.zeros(1, 1))], lr=1e-3, **arguments)
+    except (ValueError, TypeError, IndexError) as error:
+        raise settings.refuse("optimizer_kwargs", arguments, f"what {kind.__name__} takes ({error})") from error
 
 
 def can_be_captured(optimizer: th.optim.Optimizer) -> bool:

@@ -1,10 +1,11 @@
-"""The valid values of each setting, and their reading from what people type."""
+"""Each setting of `NatureDQN`, declared once, and the reading of values as people type them."""
 
 import difflib
+import importlib
 import math
 from collections.abc import Callable, Collection, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from sb3_nature.errors import UserError
 
@@ -55,9 +56,9 @@ def whole(low: int, high: float = math.inf) -> Rule:
 
 def one_of(*choices: str) -> Rule:
     def rule(name: str, value: Any) -> str:
-        if value not in choices:
+        if (word := str(value).strip().lower()) not in [choice.lower() for choice in choices]:
             raise refuse(name, value, "one of " + ", ".join(choices))
-        return value
+        return next(choice for choice in choices if choice.lower() == word)
 
     return rule
 
@@ -76,6 +77,41 @@ def anything(name: str, value: Any) -> Any:
     return value
 
 
+def mapping(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise refuse(name, value, "a mapping of arguments")
+    return value
+
+
+def import_class(name: str, dotted: Any) -> Any:
+    """Return the class that a text such as `my_module.MyClass` names. Anything else is unchanged."""
+    if not isinstance(dotted, str):
+        return dotted
+    module_name, _, last = dotted.rpartition(".")
+    try:
+        module = importlib.import_module(module_name)
+    except (ImportError, ValueError, TypeError) as error:
+        raise refuse(name, dotted, f"a class that can be imported, such as my_module.MyClass ({error})") from error
+    if not hasattr(module, last):
+        nearest = difflib.get_close_matches(last, dir(module), n=1, cutoff=0)[0]
+        raise refuse(name, dotted, f"a class that exists; the nearest is {module_name}.{nearest}")
+    return getattr(module, last)
+
+
+def word_or_class(*words: str) -> Rule:
+    """A class, its dotted name or an object passes as it is: it is checked where it is used."""
+
+    def rule(name: str, value: Any) -> Any:
+        if isinstance(value, Real | list) or value is None or (isinstance(value, str) and "." not in value):
+            try:
+                return one_of(*words)(name, value)
+            except UserError:
+                raise refuse(name, value, f"one of {', '.join(words)}, or a class such as my_module.MyClass") from None
+        return value
+
+    return rule
+
+
 def _learning_rate(name: str, value: Any) -> Any:
     return value if callable(value) else number(0)(name, value)
 
@@ -89,43 +125,55 @@ def _train_freq(name: str, value: Any) -> Any:
     return whole(1)(name, value[0]), unit
 
 
-#: The arguments of `NatureDQN`, less the env and those that the zoo passes itself.
-ALGORITHM_RULES: dict[str, Rule] = {
-    "learning_rate": _learning_rate,
-    "buffer_size": whole(1),
-    "learning_starts": whole(0),
-    "batch_size": whole(1, 65_536),
-    "tau": number(0, 1, above=True),
-    "gamma": number(0, 1),
-    "train_freq": _train_freq,
-    "gradient_steps": whole(-1),
-    "replay_buffer_class": anything,
-    "replay_buffer_kwargs": anything,
-    "optimize_memory_usage": flag,
-    "n_steps": whole(1, 1000),
-    "target_update_interval": whole(1),
-    "exploration_fraction": number(0, above=True),
+class Setting(NamedTuple):
+    rule: Rule
+    default: Any
+    #: A model that has begun to learn cannot take another value
+    fixed: bool = False
+
+
+#: `DQN`'s own arguments, less the policy, the env and those that are about the machine or the output
+STOCK = {
+    "learning_rate": Setting(_learning_rate, 1e-4),
+    "buffer_size": Setting(whole(1), 1_000_000),
+    "learning_starts": Setting(whole(0), 100),
+    "batch_size": Setting(whole(1, 65_536), 32),
+    "tau": Setting(number(0, 1), 1.0),
+    "gamma": Setting(number(0, 1), 0.99),
+    "train_freq": Setting(_train_freq, 4),
+    "gradient_steps": Setting(whole(-1), 1),
+    "replay_buffer_class": Setting(anything, None),
+    "replay_buffer_kwargs": Setting(optional(mapping), None),
+    "optimize_memory_usage": Setting(flag, False),
+    "n_steps": Setting(whole(1, 1000), 1),
+    "target_update_interval": Setting(whole(1), 10_000),
+    "exploration_fraction": Setting(number(0), 0.1),
     # With `exploration_fraction`, a start above 1 is how SB3 delays the decay.
-    "exploration_initial_eps": number(0, 1.1),
-    "exploration_final_eps": number(0, 1),
-    "max_grad_norm": number(0, above=True, infinite=True),
-    "policy_kwargs": anything,
-    "precision": one_of("auto", "fp32", "bf16"),
-    "target_network": flag,
-    "exploration_steps": optional(whole(0)),
-    "loss": one_of("huber", "mse"),
-    "optimizer": optional(one_of("adam", "nature_rmsprop", "rmsprop", "sgd")),
-    "optimizer_kwargs": anything,
-    "double_q": flag,
-    "dueling": flag,
-    "layer_norm": flag,
-    "frame_differences": flag,
-    "advantage_learning": number(0, 0.99),
-    "prioritized_replay": flag,
-    "priority_alpha": number(0, 1),
-    "priority_beta": number(0, 1),
-    "priority_beta_steps": whole(1),
+    "exploration_initial_eps": Setting(number(0, 1.1), 1.0),
+    "exploration_final_eps": Setting(number(0, 1), 0.05),
+    "max_grad_norm": Setting(number(0, above=True, infinite=True), 10),
+    "policy_kwargs": Setting(optional(mapping), None, fixed=True),
 }
+#: The arguments that `NatureDQN` adds. `docs/training.md` explains them.
+OWN = {
+    "precision": Setting(one_of("auto", "fp32", "bf16"), "auto"),
+    "target_network": Setting(flag, True),
+    "exploration_steps": Setting(optional(whole(0)), None),
+    "loss": Setting(word_or_class("huber", "mse"), "huber"),
+    "optimizer": Setting(optional(word_or_class("adam", "nature_rmsprop", "rmsprop", "sgd")), None, fixed=True),
+    "optimizer_kwargs": Setting(optional(mapping), None),
+    "double_q": Setting(flag, False),
+    "dueling": Setting(flag, False, fixed=True),
+    "layer_norm": Setting(flag, False, fixed=True),
+    "frame_differences": Setting(flag, False, fixed=True),
+    "quantiles": Setting(optional(whole(1, 1000)), None, fixed=True),
+    "advantage_learning": Setting(number(0, 0.99), 0.0),
+    "prioritized_replay": Setting(flag, False),
+    "priority_alpha": Setting(number(0, 1), 0.6),
+    "priority_beta": Setting(number(0, 1), 0.4),
+    "priority_beta_steps": Setting(whole(1), 10_000_000),
+}
+ALGORITHM = STOCK | OWN
 
 
 def refuse_unknown(values: Mapping[str, Any], known: Collection[str], owner: str = "") -> None:
@@ -137,7 +185,7 @@ def refuse_unknown(values: Mapping[str, Any], known: Collection[str], owner: str
             raise UserError(f"`{name}: {value}` is not a setting{owner and ' of ' + owner}. {hint}")
 
 
-def clean(values: Mapping[str, Any], rules: Mapping[str, Rule]) -> dict[str, Any]:
+def clean(values: Mapping[str, Any], table: Mapping[str, Setting]) -> dict[str, Any]:
     """Return the values in their proper types, or raise `UserError` for an unknown key or a bad value."""
-    refuse_unknown(values, rules)
-    return {name: rules[name](name, value) for name, value in values.items()}
+    refuse_unknown(values, table)
+    return {name: table[name].rule(name, value) for name, value in values.items()}

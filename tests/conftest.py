@@ -3,11 +3,16 @@ import subprocess
 import sys
 
 import ale_py  # noqa: F401  (registers the games)
+import gymnasium as gym
+import numpy as np
 import pytest
 import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
+from sb3_nature import NatureDQN
+from sb3_nature.policies import Nips2013Policy
 from sb3_nature.wrappers import NatureAtari
 
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
@@ -24,7 +29,7 @@ def one_thread():
 @pytest.fixture
 def two_threads(monkeypatch):
     """Makes `NatureDQN` overlap its updates with play, also on a machine with one core."""
-    monkeypatch.setattr("sb3_nature.machine.usable_cores", lambda: 2)
+    monkeypatch.setattr("sb3_nature.system.machine.usable_cores", lambda: 2)
     th.set_num_threads(2)
 
 
@@ -35,6 +40,64 @@ def atari(env_id="BreakoutNoFrameskip-v4", n_envs=1, seed=0, wrapper=None, **opt
 
 def weights(model):
     return th.cat([tensor.flatten().cpu() for tensor in model.policy.state_dict().values()])
+
+
+def filled(env=None, policy="CnnPolicy", **options):
+    model = NatureDQN(
+        policy, env or atari("SeaquestNoFrameskip-v4"), learning_starts=200, seed=0, device="cpu", **options
+    )
+    model.learn(200)
+    with th.no_grad():  # so that the two networks differ, and pick different actions
+        for weight in model.q_net_target.parameters():
+            weight.mul_(1 + th.randn_like(weight))
+    return model
+
+
+def gradient(model):
+    return th.cat([weight.grad.flatten() for weight in model.q_net.parameters()])
+
+
+class At(BaseCallback):
+    """Calls `change(model)` at some steps."""
+
+    def __init__(self, steps, change):
+        super().__init__()
+        self.steps, self.change = steps, change
+
+    def _on_step(self):
+        if self.num_timesteps in self.steps:
+            self.change(self.model)
+        return True
+
+
+class Sprites(gym.Env):
+    """Four frames of a square that jumps about, whatever is done. The action that names its half of the screen pays."""
+
+    action_space = gym.spaces.Discrete(3)
+
+    def __init__(self, high=255):
+        self.observation_space, self.high = gym.spaces.Box(0, high, (4, 36, 36), np.uint8), high
+
+    def _next(self):
+        frame, (row, self.column) = np.zeros((1, 36, 36), np.uint8), self.np_random.integers(28, size=2)
+        frame[0, row : row + 8, self.column : self.column + 8] = self.high
+        self.stack = np.concatenate([self.stack[1:], frame])
+        return self.stack
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.stack = np.zeros((4, 36, 36), np.uint8)
+        return self._next(), {}
+
+    def step(self, action):
+        reward = float(action == (self.column >= 14))
+        return self._next(), reward, self.np_random.random() < 0.1, False, {}
+
+
+def small(kind=NatureDQN, policy=Nips2013Policy, env=None, **options):
+    """Returns a model on `Sprites`, whose updates are cheap and take the same paths as an Atari game's."""
+    usual = {"learning_starts": 16, "batch_size": 8, "buffer_size": 1000, "target_update_interval": 40}
+    return kind(policy, env or Sprites(), **{**usual, "seed": 0, "device": "cpu", **options})
 
 
 def python(*words, cwd, check=True, **variables):

@@ -1,5 +1,6 @@
 import pickle
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -7,12 +8,13 @@ from conftest import atari
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
-from sb3_nature import NatureDQN, machine
+from sb3_nature import NatureDQN
 from sb3_nature.buffers import ArrayReplayBuffer, FrameReplayBuffer
 from sb3_nature.buffers.on_device import DeviceReplay
 from sb3_nature.buffers.priorities import Priorities
 from sb3_nature.checkpoints import archive
 from sb3_nature.errors import ReplayTooLarge
+from sb3_nature.system import machine
 
 ACTIONS = spaces.Discrete(5)
 
@@ -131,9 +133,65 @@ def test_a_pickle_from_before_frames_had_keys_opens_and_goes_on(monkeypatch):
 def test_frames_that_are_not_stacked_are_refused_with_the_fix():
     with pytest.raises(ValueError, match="frame_stack: 4"):
         FrameReplayBuffer(10, stacks(1), ACTIONS)
-    colours = np.random.default_rng(0).integers(256, size=(2, 1, 3, 6, 7), dtype=np.uint8)
-    with pytest.raises(ValueError, match="frame_stack: 4"):
-        FrameReplayBuffer(10, stacks(3), ACTIONS).add(*colours, np.zeros(1), np.zeros(1), np.zeros(1), [{}])
+
+
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_a_replay_that_is_filled_by_hand_with_any_pairs_samples_and_reads_as_sb3s(n_steps, monkeypatch):
+    monkeypatch.setattr("sb3_nature.buffers.frames._RELEASE_PERIOD", 3)
+    rng, options = np.random.default_rng(0), {"n_steps": n_steps, "gamma": 0.9} if n_steps > 1 else {}
+    ours = FrameReplayBuffer(20, stacks(), ACTIONS, "cpu", 2, **options)
+    stock = (NStepReplayBuffer if options else ReplayBuffer)(20, stacks(), ACTIONS, "cpu", 2, **options)
+    indices = [
+        3,
+        -1,
+        (2, 1),
+        (4, 0, -1),
+        slice(None),
+        slice(8, 2, -2),
+        ([5, 0, 5], [1, 0, 0]),
+        (..., 2),
+        np.arange(10) < 4,
+    ]
+    for number, (obs, next_obs, *rest) in enumerate(history(rng, 2, 4, 30)):
+        step = obs, rng.integers(256, size=obs.shape) if rng.random() < 0.4 else next_obs, *rest
+        ours.add(*step)
+        stock.add(*step)
+        assert_same_samples(ours, stock, number)
+        for index in indices:
+            assert np.array_equal(ours.observations[index], stock.observations[index])
+            assert np.array_equal(ours.next_observations[index], stock.next_observations[index])
+    (mirror := DeviceReplay(ours, rows=10)).catch_up()
+    th.testing.assert_close(mirror.transitions(th.arange(20)), ours.transitions(np.arange(20)))
+    with pytest.raises(ValueError, match="can only be read"):
+        ours.observations[0] = 0
+
+
+def test_gymnasiums_frame_stack_gets_the_compressed_replay_and_gives_sb3s_samples():
+    def replay(kind):
+        env = gym.wrappers.AtariPreprocessing(gym.make("ALE/Breakout-v5", frameskip=1))
+        model = NatureDQN(
+            "CnnPolicy", gym.wrappers.FrameStackObservation(env, 4), 0, 400, 999, replay_buffer_class=kind, seed=0
+        )
+        return model.learn(300).replay_buffer
+
+    ours = replay(None)
+    assert ours.bytes_per_step() < 1000 and 300 < ours.next_id < 310
+    assert_same_samples(ours, replay(ReplayBuffer), 0)
+
+
+@pytest.mark.parametrize("size", [6, 14, 60])
+def test_a_saved_replay_goes_into_one_of_another_size_with_its_newest_steps(size):
+    source, resized, stock = (FrameReplayBuffer(n, stacks(), ACTIONS, "cpu", 2) for n in (20, size, size))
+    steps = list(history(np.random.default_rng(0), 2, 4, 27))
+    for step in steps[:24]:
+        source.add(*step)
+    resized.load_state_dict(source.state_dict())
+    for step in steps[24 - min(10, size // 2) : 24]:
+        stock.add(*step)
+    for step in steps[24:]:
+        assert_same_samples(resized, stock, 0)
+        resized.add(*step)
+        stock.add(*step)
 
 
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * th.cuda.is_available()])

@@ -12,7 +12,7 @@ from PIL import Image, ImageSequence
 
 from sb3_nature import NatureDQN, cli, reference
 from sb3_nature.callbacks.rolling import COLUMNS
-from sb3_nature.runs import Run
+from sb3_nature.runs.folder import Run
 
 
 def command(*words):

@@ -4,9 +4,9 @@ import pytest
 import yaml
 from conftest import train
 
-from sb3_nature import config_files, reference
-from sb3_nature.model_zips import plain_attributes
-from sb3_nature.zoo import config
+from sb3_nature import reference
+from sb3_nature.runs.model_zips import plain_attributes
+from sb3_nature.zoo import config, config_files
 
 PAPER_SCHEDULE = {
     "buffer_size": 1_000_000,

@@ -1,22 +1,12 @@
-import copy
-
 import numpy as np
 import pytest
 import torch as th
-from conftest import QUICK, atari, train, weights
+from conftest import QUICK, At, atari, train, weights
 
 from sb3_nature import NatureDQN, cli
-from sb3_nature.buffers.on_device import DeviceReplay
-from sb3_nature.updates import GraphedUpdate, Update
 
 pytestmark = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
 EXTENSIONS = {"double_q": True, "dueling": True, "layer_norm": True, "n_steps": 3, "advantage_learning": 0.5}
-
-
-@pytest.fixture(autouse=True)
-def true_fp32():
-    with th.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-        yield
 
 
 def warmed_up(steps=600, n_envs=1, **options):
@@ -24,23 +14,20 @@ def warmed_up(steps=600, n_envs=1, **options):
     return model.learn(steps)
 
 
-@pytest.mark.parametrize("options", [{}, {"optimizer": "nature_rmsprop", "target_network": False}, EXTENSIONS])
-def test_100_captured_updates_equal_100_eager_ones_under_a_falling_learning_rate(options, monkeypatch):
-    graphed_model, eager_model = warmed_up(**options), warmed_up(**options)
-    start = weights(eager_model)
-    graphed, eager = GraphedUpdate(graphed_model.recipe), Update(eager_model.recipe)
-    slots = th.zeros(32, dtype=th.int64, device="cuda")
-    monkeypatch.setattr(DeviceReplay, "sample", lambda self, size: self.transitions(slots))
-    rng = np.random.default_rng(0)
-    for rate in np.linspace(1e-4, 0, 100).tolist():
-        drawn = rng.integers(600, size=32)
-        slots.copy_(th.from_numpy(drawn))
-        graphed.run(1, 32, rate)
-        graphed.finish()
-        eager.learn_from(eager_model.replay_buffer.transitions(drawn), rate)
-    moved, gap = (weights(eager_model) - start).norm(), (weights(graphed_model) - weights(eager_model)).norm()
-    print(f"gap {gap:.3g}, moved {moved:.3g}")
-    assert gap < 0.01 * moved
+@pytest.mark.parametrize(
+    "options", [{}, {"optimizer": "nature_rmsprop", "target_network": False}, {**EXTENSIONS, "quantiles": 32}]
+)
+def test_100_captured_updates_equal_100_called_ones_under_a_falling_learning_rate(options, monkeypatch, capsys):
+    def run():
+        model = warmed_up(learning_rate=lambda left: 1e-4 * left, exploration_final_eps=1.0, **options)
+        with th.backends.cudnn.flags(enabled=True, deterministic=True):
+            return weights(model), weights(model.learn(400, reset_num_timesteps=False))
+
+    start, graphed = run()
+    assert "without a CUDA graph" not in capsys.readouterr().out
+    monkeypatch.setattr("sb3_nature.learning.timetables.graphs._WARM_UP_CALLS", 10**9)
+    _, called = run()
+    assert (graphed - called).norm() < 0.01 * (called - start).norm()
 
 
 @pytest.mark.parametrize("fits", [True, False])
@@ -56,29 +43,27 @@ def test_learning_makes_every_update_with_the_replay_on_the_card_or_off_it(fits,
 
 
 def test_captured_action_choice_equals_the_policy():
-    model = warmed_up(100, n_envs=4)
+    model = warmed_up(0, n_envs=4, gradient_steps=0, exploration_fraction=0.0, exploration_final_eps=0.0)
     for layer in model.q_net.modules():
         if isinstance(layer, th.nn.Linear | th.nn.Conv2d):
             th.nn.init.kaiming_normal_(layer.weight)
-    update, rng = GraphedUpdate(model.recipe), np.random.default_rng(0)
-    on_cpu = copy.deepcopy(model.q_net).cpu()
-    for _ in range(8):
-        obs = rng.integers(256, size=(4, 4, 84, 84), dtype=np.uint8)
-        assert update.greedy(obs, np.ones(4, bool)).tolist() == on_cpu(th.from_numpy(obs)).argmax(1).tolist()
+    batch = model.learn(400).replay_buffer.transitions(np.arange(400))
+    q = model.q_net(batch.observations)
+    assert (q.amax(1, keepdim=True) - q.gather(1, batch.actions)).max() < 1e-2 * q.abs().max()
 
 
 def test_an_update_does_not_wait_for_the_card():
-    update = GraphedUpdate(warmed_up().recipe)
-    update.run(5, 32, 1e-4)
-    update.finish()
-    th.cuda.set_sync_debug_mode("error")
-    try:
-        update.run(20, 32, 1e-4)
-        update.before_env_step()
-    finally:
-        th.cuda.set_sync_debug_mode("default")
-    update.finish()
-    assert {float(state["step"]) for state in update.optimizer.state.values()} == {25}
+    def forbid_waits(model):
+        model.finish_updates()
+        th.cuda.set_sync_debug_mode("error")
+        try:
+            model.train(20, 32)
+            model._engine.before_env_step()
+        finally:
+            th.cuda.set_sync_debug_mode("default")
+
+    model = warmed_up().learn(80, At([660], forbid_waits), reset_num_timesteps=False)
+    assert {float(state["step"]) for state in model.policy.optimizer.state.values()} == {40}
 
 
 @pytest.mark.parametrize(

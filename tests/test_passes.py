@@ -1,6 +1,7 @@
 import math
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,10 +12,10 @@ from torch.nn.utils import prune
 
 from sb3_nature.kernels import products
 from sb3_nature.kernels.patches import distinct_patches
+from sb3_nature.learning.passes import make_passes
+from sb3_nature.learning.plan import AUTOGRAD, CONVOLUTIONS, KERNELS, choose_route
 from sb3_nature.networks import ConvExtractor
 from sb3_nature.policies import NaturePolicy, Nips2013Policy
-from sb3_nature.updates.passes import ConvStackPasses
-from sb3_nature.updates.sparse import SparsePasses, make_passes
 
 
 def stack(*convolutions, dense=64):
@@ -40,19 +41,18 @@ def screens(count, shape, rng):
     return th.from_numpy(images)
 
 
-def values_and_gradient(net, forward, obs, backward=lambda tape: ()):
-    net.zero_grad()
-    q, tape = forward(obs)
-    q.square().sum().backward()
-    for task in backward(tape):
-        task()
-    return q.detach(), [weight.grad.clone() for weight in net.parameters()]
+def trained(net):
+    policy = SimpleNamespace(optimizer=th.optim.SGD(net.parameters()), parameters=net.parameters)
+    return make_passes(net, choose_route(net, trained=True), policy=policy)
 
 
 def assert_like_autograd(passes, obs):
     net = passes.network
-    expected_q, expected = values_and_gradient(net, lambda obs: (net(obs), None), obs)
-    q, found = values_and_gradient(net, passes.forward, obs, passes.backward)
+    expected_q = net(obs)
+    expected = th.autograd.grad(expected_q.square().sum(), list(net.parameters()))
+    q, tape = passes.forward(obs)
+    passes.backward(tape, 2 * q.detach())
+    found = [weight.grad for weight in net.parameters()]
     assert (q - expected_q).norm() < 1e-5 * expected_q.norm()
     for ours, autograds in zip(found, expected, strict=True):
         assert (ours - autograds).norm() < 1e-3 * autograds.norm()
@@ -94,16 +94,16 @@ def test_patches_share_a_number_exactly_when_they_are_equal(side, stride):
 @pytest.mark.parametrize(
     ("options", "kind"),
     [
-        ({}, SparsePasses),
-        ({"kind": Nips2013Policy, "frame_differences": True, "layer_norm": True, "dueling": True}, SparsePasses),
-        ({"shape": (4, 45, 54), "net_arch": [37], "layer_norm": True, "normalize_images": False}, SparsePasses),
-        ({"shape": (4, 40, 40), "net_arch": [32], "activation_fn": th.nn.Tanh}, ConvStackPasses),
-        ({"shape": (4, 40, 40), **stack((48, 12, 4), (80, 2, 2), (16, 3, 1))}, SparsePasses),
-        ({"shape": (3, 40, 40), "frame_differences": True}, ConvStackPasses),
-        ({"shape": (4, 40, 40), **stack((24, 8, 4))}, ConvStackPasses),
-        ({"shape": (4, 40, 40), **stack((16, 8, 4), (16, 5, 1))}, ConvStackPasses),
-        ({"shape": (4, 40, 40), **stack((16, 8, 2))}, ConvStackPasses),
-        ({"shape": (4, 40, 40), **stack((16, 8, 4), dense=100)}, ConvStackPasses),
+        ({}, (KERNELS, KERNELS)),
+        ({"kind": Nips2013Policy, "frame_differences": True, "layer_norm": True, "dueling": True}, (KERNELS, KERNELS)),
+        ({"shape": (4, 45, 54), "net_arch": [37], "layer_norm": True, "normalize_images": False}, (KERNELS, KERNELS)),
+        ({"shape": (4, 40, 40), "net_arch": [32], "activation_fn": th.nn.Tanh}, (KERNELS, AUTOGRAD)),
+        ({"shape": (4, 40, 40), **stack((48, 12, 4), (80, 2, 2), (16, 3, 1))}, (KERNELS, KERNELS)),
+        ({"shape": (3, 40, 40), "frame_differences": True}, (CONVOLUTIONS, AUTOGRAD)),
+        ({"shape": (4, 40, 40), **stack((24, 8, 4))}, (CONVOLUTIONS, AUTOGRAD)),
+        ({"shape": (4, 40, 40), **stack((16, 8, 4), (16, 5, 1))}, (CONVOLUTIONS, AUTOGRAD)),
+        ({"shape": (4, 40, 40), **stack((16, 8, 2))}, (CONVOLUTIONS, AUTOGRAD)),
+        ({"shape": (4, 40, 40), **stack((16, 8, 4), dense=100)}, (CONVOLUTIONS, AUTOGRAD)),
     ],
 )
 def test_values_and_gradients_equal_autograds_batch_after_batch(options, kind):
@@ -111,15 +111,15 @@ def test_values_and_gradients_equal_autograds_batch_after_batch(options, kind):
     for layer in net.modules():
         if isinstance(layer, th.nn.LayerNorm):
             th.nn.init.normal_(layer.weight), th.nn.init.normal_(layer.bias)
-    passes, standing = make_passes(net), make_passes(net, standing=True)
-    assert type(passes) is kind
+    passes, standing = trained(net), make_passes(net)
+    assert choose_route(net)[:2] == kind
     for count in (70, 1, 3):
         assert_like_autograd(passes, obs := screens(count, net.observation_space.shape, rng))
         assert (standing.q_values(obs) - net(obs)).norm() < 1e-5 * net(obs).norm()
 
 
 def test_images_of_floats_and_of_a_wrong_size_go_to_torch():
-    passes, obs = make_passes(network()), screens(3, (4, 84, 84), np.random.default_rng(0))
+    passes, obs = trained(network()), screens(3, (4, 84, 84), np.random.default_rng(0))
     assert_like_autograd(passes, obs)
     assert_like_autograd(passes, obs / 3)
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
@@ -127,35 +127,24 @@ def test_images_of_floats_and_of_a_wrong_size_go_to_torch():
 
 
 def test_a_gradient_that_an_optimiser_wrote_to_leaves_nothing_behind():
-    passes, obs = make_passes(net := network()), screens(1, (4, 84, 84), np.random.default_rng(0))
+    passes, obs = trained(net := network()), screens(1, (4, 84, 84), np.random.default_rng(0))
     assert_like_autograd(passes, obs)
     th._foreach_add_([weight.grad for weight in net.parameters()], 1.0)
     assert_like_autograd(passes, obs)
 
 
-@pytest.mark.parametrize("frames", [3, 4])
-def test_weights_that_were_given_new_memory_are_followed(frames):
-    net, shape = network(shape=(frames, 40, 40)), (frames, 40, 40)
-    passes = make_passes(net)
-    net.load_from_vector(-net.parameters_to_vector())
-    passes.refresh()
-    assert_like_autograd(passes, screens(3, shape, np.random.default_rng(0)))
-
-
 def test_a_users_hooks_are_not_bypassed():
     net = network()
     prune.l1_unstructured(net.features_extractor.cnn[2], "weight", 0.5)  # a hook masks the weight at each pass
-    assert_like_autograd(make_passes(net), screens(3, (4, 84, 84), np.random.default_rng(0)))
+    assert_like_autograd(trained(net), screens(3, (4, 84, 84), np.random.default_rng(0)))
 
 
 def test_a_frozen_head_gets_no_gradient():
     net = network()
     net.q_net.requires_grad_(False)
-    passes = make_passes(net)
+    passes = trained(net)
     q, tape = passes.forward(screens(3, (4, 84, 84), np.random.default_rng(0)))
-    q.sum().backward()
-    for task in passes.backward(tape):
-        task()
+    passes.backward(tape, th.ones_like(q))
     assert [weight.grad is not None for weight in net.parameters()] == [True] * 8 + [False] * 2
 
 
@@ -166,7 +155,9 @@ def test_a_nan_in_the_first_layer_reaches_the_values():
 
 
 def test_an_install_with_nowhere_to_keep_machine_code_still_works(tmp_path):
-    code = "import numpy, sb3_nature.images as i; print(i.ResizeCrop((1, 1), None)(numpy.uint8([[2, 4]])).item())"
+    code = (
+        "import numpy, sb3_nature.wrappers.images as i; print(i.ResizeCrop((1, 1), None)(numpy.uint8([[2, 4]])).item())"
+    )
     (tmp_path / "file").touch()
     nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": str(tmp_path / "file/x")}
     assert python("-c", code, cwd=tmp_path, **nowhere).stdout == "3\n"

@@ -9,9 +9,9 @@ from scipy import stats
 
 from sb3_nature import cli, reference
 from sb3_nature.callbacks.rolling import COLUMNS
-from sb3_nature.report.aggregates import aggregate
-from sb3_nature.report.figures import _draw_band
-from sb3_nature.report.results import collect
+from sb3_nature.commands.report.aggregates import aggregate
+from sb3_nature.commands.report.figures import _draw_band
+from sb3_nature.commands.report.results import collect
 
 
 def fake_run(folder, game, score=None, seed=0, conf="paper", state="finished", error=None):

@@ -27,7 +27,7 @@ from sb3_nature import NatureDQN, checkpoints, cli
 from sb3_nature.callbacks import RollingStatsCallback, RunCheckpointCallback
 from sb3_nature.checkpoints import archive
 from sb3_nature.errors import CheckpointError, RunStopped
-from sb3_nature.runs import Run
+from sb3_nature.runs.folder import Run
 
 EXTENSIONS = ["double_q:True", "dueling:True", "n_steps:3", "prioritized_replay:True", "advantage_learning:0.5"]
 SHORT_GAMES = ["--env-kwargs", "max_num_frames_per_episode:700"]

@@ -11,8 +11,8 @@ import torch as th
 from conftest import python, weights
 
 from sb3_nature import NatureDQN, checkpoints, cli
-from sb3_nature.study import Cell, add_cells
-from sb3_nature.sweep.plan import make_plan
+from sb3_nature.commands.sweep.plan import make_plan
+from sb3_nature.runs.study import Cell, add_cells
 
 SWEEP = ["-m", "sb3_nature", "sweep", "--env", "CartPole-v1", "--seeds", "0", "1", "-n", "6400", "--episodes", "3"]
 SWEEP += ["--vary", "target_score", "null", "--save-freq", "1600", "--device", "cpu"]

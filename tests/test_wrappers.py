@@ -8,10 +8,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from sb3_nature.images import ResizeCrop, to_grey
-from sb3_nature.stacking import PackedStack, speed_up_stacking
 from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
+from sb3_nature.vec_envs.stacking import PackedStack, speed_up_stacking
 from sb3_nature.wrappers import GrayResizeCrop, MountainCarShaping, NatureAtari
+from sb3_nature.wrappers.images import ResizeCrop, to_grey
 
 
 def pillow(rgb, size=(84, 110), rows=slice(17, 101)):

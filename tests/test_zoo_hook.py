@@ -13,9 +13,10 @@ import yaml
 from conftest import QUICK, in_process, python, train, weights
 from stable_baselines3 import DQN
 
-from sb3_nature import NatureDQN, config_files
-from sb3_nature.model_zips import is_ours, plain_attributes
+from sb3_nature import NatureDQN
+from sb3_nature.runs.model_zips import is_ours, plain_attributes
 from sb3_nature.vec_envs import ParallelVecEnv
+from sb3_nature.zoo import config_files
 from sb3_nature.zoo.manager import NatureManager
 
 ROOT = Path(__file__).parent.parent

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sb3_nature.buffers.base import ColumnReplayBuffer, Columns
-from sb3_nature.either import Array
+from sb3_nature.system.arrays import Array
 
 
 class ArrayReplayBuffer(ColumnReplayBuffer):

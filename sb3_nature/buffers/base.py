@@ -13,9 +13,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_nature.buffers.priorities import Priorities
 from sb3_nature.buffers.returns import follow
-from sb3_nature.either import Array
 from sb3_nature.errors import ReplayTooLarge
-from sb3_nature.machine import free_memory
+from sb3_nature.system.arrays import Array
+from sb3_nature.system.machine import free_memory
 
 Columns = Mapping[str, Array]
 _MEMORY_SHARE = 0.9  # of what is free; the rest is for the networks, batches and the allocator's slack
@@ -44,6 +44,9 @@ class ColumnReplayBuffer(ReplayBuffer):
     :param gamma: their discount
     :param priority_alpha: draw by priority, with this exponent. The learner must call `priorities.update`.
     """
+
+    #: While priorities choose a batch, the env of each of its rows
+    _drawn_envs: np.ndarray | None = None
 
     def __init__(
         self,
@@ -128,9 +131,9 @@ class ColumnReplayBuffer(ReplayBuffer):
         done: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
-        self._store_observations(obs, next_obs)
+        self._store_observations(np.asarray(obs), np.asarray(next_obs))
         row = self.pos
-        self.actions[row] = action.reshape(self.n_envs, self.action_dim)
+        self.actions[row] = np.reshape(action, (self.n_envs, self.action_dim))
         self.rewards[row] = reward
         self.dones[row] = done
         self.timeouts[row] = self.handle_timeout_termination and [i.get("TimeLimit.truncated", False) for i in infos]
@@ -185,15 +188,29 @@ class ColumnReplayBuffer(ReplayBuffer):
         )
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> ReplayBufferSamples:
-        envs = np.random.randint(0, self.n_envs, size=len(batch_inds))
-        return self.transitions(batch_inds.astype(np.int64) * self.n_envs + envs, env)
+        envs = self._drawn_envs
+        if envs is None or len(envs) != len(batch_inds):
+            envs = np.random.randint(0, self.n_envs, size=len(batch_inds))
+        return self.transitions(np.asarray(batch_inds, np.int64) * self.n_envs + envs, env)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """Return `ReplayBufferSamples`, or `PrioritizedSamples` from a buffer with priorities."""
         if self.priorities is None:
             return super().sample(batch_size, env)
         slots, weights = self.priorities.draw(th.rand(2, batch_size, device=self.priorities.table.device))
-        return PrioritizedSamples(*self.transitions(slots.cpu().numpy(), env), weights, slots)
+        rows, self._drawn_envs = np.divmod(slots.cpu().numpy(), self.n_envs)
+        try:
+            return PrioritizedSamples(*self._get_samples(rows, env), weights, slots)  # a subclass may override that
+        finally:
+            self._drawn_envs = None
+
+    def use_priorities(self, alpha: float | None) -> None:
+        """Draw by priority with this exponent from now on, on the buffer's device, or uniformly with None."""
+        old, self.priorities = self.priorities, None if alpha is None else Priorities(self.capacity, alpha, self.device)
+        if self.priorities and old and old.alpha:
+            self.priorities.take_over(old)
+        elif self.priorities and self.size():
+            self.priorities.admit(0, self.size() * self.n_envs)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the contents as plain data. The arrays are views, not copies."""
@@ -202,28 +219,30 @@ class ColumnReplayBuffer(ReplayBuffer):
             "added": self.added,
             "columns": {name: getattr(self, name)[: self.size()] for name in self._column_names},
             "priorities": self.priorities and self.priorities.state_dict(),
+            "priority_alpha": self.priorities and self.priorities.alpha,
         }
 
     def fits(self, state: dict[str, Any]) -> bool:
-        """Return whether `state` comes from a buffer of this kind and size, or from one that has not yet wrapped."""
-        rows, n_envs = state.get("shape", (0, 0))
+        """Return whether `state` comes from a buffer of this kind, with as many envs. Its size may differ."""
         shapes = {name: column.shape[1:] for name, column in state.get("columns", {}).items()}
-        return (
-            n_envs == self.n_envs
-            and (rows == self.buffer_size or state["added"] <= min(rows, self.buffer_size))
-            and shapes == {name: getattr(self, name).shape[1:] for name in self._column_names}
-        )
+        return shapes == {name: getattr(self, name).shape[1:] for name in self._column_names}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take the saved transitions. If there are too many, keep the newest."""
         self.reset()
-        self.added = state["added"]
+        same_size, columns, self.added = state["shape"][0] == self.buffer_size, state["columns"], state["added"]
+        if not same_size:
+            rows = np.arange(max(self.added - min(state["shape"][0], self.buffer_size), 0), self.added)
+            columns, self.added = {name: each[rows % state["shape"][0]] for name, each in columns.items()}, len(rows)
         self.pos, self.full = self.added % self.buffer_size, self.added >= self.buffer_size
-        for name, column in state["columns"].items():
+        for name, column in columns.items():
             if self.full:
                 setattr(self, name, column)
             else:
                 getattr(self, name)[: self.pos] = column
-        if self.priorities is not None and state["priorities"] and state["shape"][0] == self.buffer_size:
+        if self.priorities is not None and state["priorities"] and same_size:
+            alpha, self.priorities.alpha = self.priorities.alpha, state.get("priority_alpha", self.priorities.alpha)
             self.priorities.load_state_dict(state["priorities"])
+            self.use_priorities(alpha)
         elif self.priorities is not None and self.added:
             self.priorities.admit(0, self.size() * self.n_envs)

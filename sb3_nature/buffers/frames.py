@@ -10,7 +10,8 @@ from lz4.block import compress, decompress
 
 from sb3_nature.buffers.base import ColumnReplayBuffer, Columns
 from sb3_nature.errors import UserError
-from sb3_nature.machine import keep_freed_memory
+from sb3_nature.system.arrays import Array, library
+from sb3_nature.system.machine import keep_freed_memory
 
 _FIX = "Set `frame_stack: 4` in the hyperparameter file, or wrap an env of grey images in VecFrameStack(env, 4)."
 _BYTES_OVERHEAD = 64  # what Python and its allocator add to each frame
@@ -26,12 +27,55 @@ def _split(stack: np.ndarray) -> list[bytes]:
     return [frame.tobytes() for frame in (cv2.split(interleaved) if interleaved.flags.c_contiguous else stack)]
 
 
+def next_ids(rows: Array) -> Array:
+    """Return the numbers of the next observations' frames, (..., k), from rows of `frame_ids`, (..., k + 1)."""
+    xp, depth, last = library(rows), rows.shape[-1] - 1, rows[..., -1:]
+    return xp.where(last < 0, xp.arange(1 - depth, 1, device=rows.device) - last, rows[..., 1:])
+
+
+class _Stacks:
+    """Reads like `ReplayBuffer.observations`, (rows, n_envs, frames, height, width). It unpacks what is asked for."""
+
+    dtype, ndim = np.dtype(np.uint8), 5
+
+    def __init__(self, buffer: "FrameReplayBuffer", following: bool) -> None:
+        self._buffer, self._following = buffer, following
+        self.shape = (buffer.buffer_size, buffer.n_envs, *buffer.obs_shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        """Unpack the rows that the first index names, and apply the whole index to those."""
+        buffer, index = self._buffer, index if isinstance(index, tuple) else (index,)
+        rows = np.unique(np.arange(len(self))[index[0] if index and index[0] is not None else ...])
+        table = buffer.frame_ids[written := rows[rows < buffer.size()]]
+        ids = next_ids(table) if self._following else table[..., :-1]
+        stacks = np.zeros((len(rows), *self.shape[1:]), np.uint8)  # type: ignore[arg-type]
+        stacks[: len(written)] = buffer.unpack(ids.ravel().tolist()).reshape(-1, *self.shape[1:])  # type: ignore[arg-type]
+        if not index or index[0] is None or index[0] is Ellipsis:
+            return stacks[index]
+        if isinstance(index[0], slice):
+            return stacks[(slice(None, None, -1 if (index[0].step or 1) < 0 else 1), *index[1:])]
+        return stacks[(rows.searchsorted(np.arange(len(self))[index[0]]), *index[1:])]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise UserError(
+            "The compressed replay's observations can only be read. Fill it with `add`, or give "
+            "`replay_buffer_class=sb3_nature.buffers.ArrayReplayBuffer`, which keeps plain arrays."
+        )
+
+
 class FrameReplayBuffer(ColumnReplayBuffer):
     """A replay buffer that keeps each frame once, compressed with LZ4, and samples as `ReplayBuffer` does.
 
     Frames are numbered as they arrive. A transition holds the numbers of k + 1 frames, oldest first: the first k
     are its observation and the last k its next observation. So every slot can be sampled, also beside the cursor
-    and at the ends of episodes.
+    and at the ends of episodes. If a next observation is not its observation moved on by one frame, as in a buffer
+    that is filled by hand, its k frames are numbered in a row, and the transition holds minus the last number.
 
     On a busy screen every 32nd frame is also kept whole, as a key: LZ4's dictionary for it and the next ones.
     """
@@ -51,6 +95,14 @@ class FrameReplayBuffer(ColumnReplayBuffer):
         self._forget_frames()
         keep_freed_memory()
         return {"frame_ids": np.dtype((np.int64, (shape[0] + 1,)))}
+
+    @property
+    def observations(self) -> Any:  # type: ignore[override]
+        return _Stacks(self, following=False)
+
+    @property
+    def next_observations(self) -> Any:  # type: ignore[override]
+        return _Stacks(self, following=True)
 
     def _forget_frames(self) -> None:
         self._frames: list[bytes] = []
@@ -78,24 +130,33 @@ class FrameReplayBuffer(ColumnReplayBuffer):
         self._keys.append(key)
         return self.next_id - 1
 
+    def _keep_stack(self, frames: list[bytes], env: int) -> list[int]:
+        """Keep the frames that start an episode. Its blank or repeated ones share a number."""
+        ids: list[int] = []
+        for index, frame in enumerate(frames):
+            ids.append(ids[-1] if index and frame == frames[index - 1] else self._keep(frame, env))
+        return ids
+
     def _store_observations(self, obs: np.ndarray, next_obs: np.ndarray) -> None:
-        if obs.dtype != np.uint8 or next_obs.dtype != np.uint8:
-            obs, next_obs = obs.astype(np.uint8), next_obs.astype(np.uint8)
+        shape = self.n_envs, *self.obs_shape
+        if (obs.dtype, next_obs.dtype, obs.shape, next_obs.shape) != (np.uint8, np.uint8, shape, shape):
+            obs, next_obs = (np.broadcast_to(each.astype(np.uint8), shape) for each in (obs, next_obs))  # type: ignore[arg-type]
         rows = []
         for env in range(self.n_envs):
             frames, next_frames = _split(obs[env]), _split(next_obs[env])
-            if frames[1:] != next_frames[:-1]:
-                raise UserError(f"The next observation is not the last one moved on by one frame. {_FIX}")
             latest, ids = self._latest[env]
-            if frames != latest:  # a new episode, whose blank frames share a number
-                ids = []
-                for index, frame in enumerate(frames):
-                    ids.append(ids[-1] if index and frame == frames[index - 1] else self._keep(frame, env))
-            rows.append([*ids, self._keep(next_frames[-1], env)])
-            self._latest[env] = next_frames, rows[-1][1:]
+            if frames != latest:
+                ids = self._keep_stack(frames, env)
+            if frames[1:] == next_frames[:-1]:
+                later = [*ids[1:], self._keep(next_frames[-1], env)]
+                rows.append([*ids, later[-1]])
+            else:
+                later = [self._keep(frame, env) for frame in next_frames]
+                rows.append([*ids, -later[-1]])
+            self._latest[env] = next_frames, later
         self.frame_ids[self.pos] = rows
         if self.full and self.added % max(_RELEASE_PERIOD // self.n_envs, 1) == 0:
-            oldest = int(self.frame_ids[(self.pos + 1) % self.buffer_size].min())
+            oldest = int(self.frame_ids[(self.pos + 1) % self.buffer_size, :, :-1].min())
             del self._frames[: oldest - self.first_id], self._keys[: oldest - self.first_id]
             self.first_id = oldest
 
@@ -112,8 +173,8 @@ class FrameReplayBuffer(ColumnReplayBuffer):
         table = self.frame_ids.reshape(self.capacity, -1)
         depth, height, width = self.obs_shape  # type: ignore[misc]
         ids = table[first]
-        if self.n_steps > 1:
-            ids = np.hstack([ids[:, :-1], table[last, 1:]])
+        if self.n_steps > 1 or ids[:, -1].min(initial=0) < 0:
+            ids = np.hstack([ids[:, :-1], next_ids(table[last])])
         planes = list(self.unpack(ids.T.ravel().tolist()).reshape(ids.shape[1], -1, width))  # type: ignore[call-overload]
         # Interleaved in memory (channels last), which is the order that the convolutions are quickest on.
         obs, next_obs = (

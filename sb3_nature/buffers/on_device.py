@@ -1,13 +1,14 @@
 """A copy of a replay buffer in GPU memory, from which a CUDA graph draws its own batches."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import torch as th
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 from sb3_nature.buffers.base import ColumnReplayBuffer, Columns, PrioritizedSamples
-from sb3_nature.buffers.frames import FrameReplayBuffer
+from sb3_nature.buffers.frames import FrameReplayBuffer, next_ids
 
 _MEMORY_SHARE = 0.7  # of the card's free memory
 _UPLOAD_FRAMES = 16_384
@@ -43,7 +44,11 @@ class DeviceReplay:
         needed = cls._frame_slots(buffer, rows) * math.prod(buffer.obs_shape[1:])  # type: ignore[arg-type]
         needed += sum(column.nbytes for column in buffer.columns().values())
         th.cuda.empty_cache()
-        return cls(buffer, rows) if needed < _MEMORY_SHARE * th.cuda.mem_get_info(buffer.device)[0] else None
+        if needed < _MEMORY_SHARE * th.cuda.mem_get_info(buffer.device)[0]:
+            with suppress(th.OutOfMemoryError):  # runs that share a card all find it free at once
+                return cls(buffer, rows)
+        print(f"The replay's {needed / 1e9:.1f} GB do not fit on the card, so batches come from the host.", flush=True)
+        return None
 
     def outgrown(self) -> bool:
         """Return whether episodes were so short that their frames no longer fit."""
@@ -78,7 +83,7 @@ class DeviceReplay:
 
     def _load_stacks(self, columns: Columns, first: th.Tensor, last: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         table = columns["frame_ids"].flatten(0, 1)
-        ids = th.cat([table.index_select(0, first)[:, :-1], table.index_select(0, last)[:, 1:]]) % len(self._frames)
+        ids = th.cat([table.index_select(0, first)[:, :-1], next_ids(table.index_select(0, last))]) % len(self._frames)
         obs, next_obs = self._frames.index_select(0, ids.flatten()).unflatten(0, ids.shape).chunk(2)
         return obs, next_obs
 
@@ -86,11 +91,12 @@ class DeviceReplay:
         load = self._load_stacks if isinstance(self.buffer, FrameReplayBuffer) else self.buffer._load_observations
         return self.buffer.assemble(self._columns, slots, self._cursor[1], load)
 
-    def sample(self, batch_size: int) -> Any:
-        """Draw a batch with no help from the host."""
-        device, priorities = self.buffer.device, self.buffer.priorities
-        if priorities is None:
-            uniform = th.rand(batch_size, dtype=th.float64, device=device)
-            return self.transitions((uniform * self._cursor[0]).long())
-        slots, weights = priorities.draw(th.rand(2, batch_size, device=device))
+    def sample(self, uniform: th.Tensor) -> Any:
+        """Draw a batch with no help from the host.
+
+        :param uniform: (2, batch), random float64 numbers in [0, 1)
+        """
+        if (priorities := self.buffer.priorities) is None:
+            return self.transitions((uniform[0] * self._cursor[0]).long())
+        slots, weights = priorities.draw(uniform)
         return PrioritizedSamples(*self.transitions(slots), weights, slots)

@@ -4,7 +4,7 @@ import math
 
 import torch as th
 
-from sb3_nature.either import Array, library, quickest
+from sb3_nature.system.arrays import Array, library, quickest
 
 _FLOOR = 1e-6  # added to each error, so that every transition can still be drawn
 _JUST_UNDER_ONE = 1 - 1e-6
@@ -51,7 +51,7 @@ class Priorities:
         shares = shares * _JUST_UNDER_ONE  # rounding must not carry a draw into the empty slots at the end
         rows = _pick(row_sums[None], shares[0])
         slots = rows * self.width + _pick(table[rows], shares[1])
-        priorities = table.take(slots)
+        priorities = table.reshape(-1)[slots]  # not `take`, which Apple's GPUs lack
         return th.as_tensor(slots), th.as_tensor(((priorities.min() / priorities) ** beta)[:, None])
 
     def update(self, slots: Array, errors: Array) -> None:
@@ -63,6 +63,14 @@ class Priorities:
         table.reshape(-1)[at] = priorities
         row_sums[rows] = table[rows].sum(1)
         xp.maximum(highest, priorities.max(), out=highest)
+
+    def take_over(self, other: "Priorities") -> None:
+        """Take the priorities of a table of the same size, which may have another device and another exponent."""
+        self.load_state_dict(other.state_dict())
+        if other.alpha != self.alpha:
+            self.table.copy_(self.table ** (self.alpha / other.alpha) * (self.table > 0))
+            self.row_sums.copy_(self.table.sum(1))
+            self.highest **= self.alpha / other.alpha
 
     def state_dict(self) -> dict[str, th.Tensor]:
         return {"table": self.table, "row_sums": self.row_sums, "highest": self.highest}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sb3_nature.either import Array, library
+from sb3_nature.system.arrays import Array, library
 
 
 class Returns(NamedTuple):

@@ -8,11 +8,12 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_nature import layout, schedules
+from sb3_nature import schedules
 from sb3_nature.checkpoints import write_checkpoint
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import CheckpointError, RunStopped
-from sb3_nature.signals import noting_signals
+from sb3_nature.runs import names
+from sb3_nature.system.signals import noting_signals
 
 
 class RunCheckpointCallback(BaseCallback):
@@ -42,7 +43,7 @@ class RunCheckpointCallback(BaseCallback):
     def _init_callback(self) -> None:
         resuming = any(name.startswith(type(self).__name__) for name in self.model.callback_states)
         continuing = self._saved_step is not None and self.model.num_timesteps >= self._saved_step
-        if (self.folder / layout.CHECKPOINT).exists() and not (resuming or continuing):
+        if (self.folder / names.CHECKPOINT).exists() and not (resuming or continuing):
             raise CheckpointError(
                 f"{self.folder} already holds a checkpoint. Go on from it with "
                 "sb3_nature.checkpoints.resume(model, folder) and reset_num_timesteps=False, or choose another folder."
@@ -51,7 +52,7 @@ class RunCheckpointCallback(BaseCallback):
     def _on_training_start(self) -> None:
         self._saved_at = time.monotonic()
         self._handlers.enter_context(noting_signals(self._note_signal))
-        if not (self.folder / layout.CHECKPOINT).exists():
+        if not (self.folder / names.CHECKPOINT).exists():
             self._save()
 
     def _note_signal(self, number: int) -> None:

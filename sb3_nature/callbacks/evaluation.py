@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_nature import layout, settings
+from sb3_nature import settings
 from sb3_nature.callbacks.periodic import PlayingCallback
-from sb3_nature.dqn import EVALUATION_EPSILON
-from sb3_nature.files import replacing
-from sb3_nature.model_zips import plain_attributes
+from sb3_nature.protocol import EVALUATION_EPSILON
+from sb3_nature.runs import names
+from sb3_nature.runs.model_zips import plain_attributes
+from sb3_nature.system.files import replacing
 
 
 class GameEvalCallback(PlayingCallback):
@@ -40,7 +41,7 @@ class GameEvalCallback(PlayingCallback):
 
     def _best_score(self) -> float:
         # The score is in the zip itself: after a kill, the zip can be newer than the checkpoint.
-        best = self.folder / layout.BEST_MODEL
+        best = self.folder / names.BEST_MODEL
         return plain_attributes(best).get("evaluation_score", -math.inf) if best.exists() else -math.inf
 
     def _on_period(self) -> bool:
@@ -50,11 +51,11 @@ class GameEvalCallback(PlayingCallback):
         mean = float(np.mean(scores))
         if best := mean > self._best_score():
             vars(self.model)["evaluation_score"] = mean
-            self.model.save(self.folder / layout.BEST_MODEL)
+            self.model.save(self.folder / names.BEST_MODEL)
             del vars(self.model)["evaluation_score"]
         for column, value in zip(self.history.values(), (step, scores, frames), strict=True):
             column.append(value)
-        with replacing(self.folder / layout.PERIODIC_EVALUATIONS) as scratch, scratch.open("wb") as file:
+        with replacing(self.folder / names.PERIODIC_EVALUATIONS) as scratch, scratch.open("wb") as file:
             np.savez(file, **self.history)  # type: ignore[arg-type]
         self.logger.record("eval/mean_reward", mean)
         self.logger.record("eval/mean_ep_length", float(np.mean(frames)))

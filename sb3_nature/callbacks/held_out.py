@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_nature import layout
+from sb3_nature.arena import Player
 from sb3_nature.buffers.base import ColumnReplayBuffer
 from sb3_nature.callbacks.periodic import PeriodicCallback
-from sb3_nature.files import write_text
-from sb3_nature.updates.sparse import make_passes
+from sb3_nature.runs import names
+from sb3_nature.system.files import write_text
 
 _N_STATES = 500
 _BATCH = 50
@@ -24,7 +24,7 @@ class HeldOutQCallback(PeriodicCallback):
 
     def __init__(self, folder: Path | str, period: int = 10_000) -> None:
         super().__init__(period)
-        self.path = Path(folder) / layout.HELD_OUT_Q
+        self.path = Path(folder) / names.HELD_OUT_Q
         self.states: th.Tensor | None = None
         self.csv = "step,mean_max_q\n"
 
@@ -46,9 +46,10 @@ class HeldOutQCallback(PeriodicCallback):
             slots = rng.choice(model.replay_size, min(_N_STATES, model.replay_size), replace=False)
             self.states = model.replay_buffer.transitions(slots, model.get_vec_normalize_env()).observations  # type: ignore[attr-defined]
         assert self.states is not None
-        passes = make_passes(model.q_net, standing=True)
-        values = [passes.q_values(batch.to(model.device)).amax(1) for batch in self.states.split(_BATCH)]
-        mean = float(th.cat(values).mean())
+        player = Player(model.q_net, epsilon=0.0)
+        with player.playing(seed=[model.seed or 0]):
+            values = [player.q_values(batch.cpu()).max(1) for batch in self.states.split(_BATCH)]
+        mean = float(np.concatenate(values).mean())
         self.logger.record("train/held_out_q", mean)
         self.csv += f"{model.num_timesteps},{mean:.6g}\n"
         write_text(self.path, self.csv)

@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from sb3_nature import settings
 from sb3_nature.arena import Arena
 from sb3_nature.dqn import NatureDQN
-from sb3_nature.scoring import Game
+from sb3_nature.vec_envs.scoring import Game
 
 
 class PeriodicCallback(BaseCallback):
@@ -63,7 +63,7 @@ class PlayingCallback(PeriodicCallback):
         """Return new games, seeded by the run's seed, its step and `stream`, or None if a signal came meanwhile."""
         model = self.model
         return self._arena.play(
-            model.q_net,
+            model,
             n_games,
             epsilon,
             seed=[model.seed or 0, model.num_timesteps, stream],

@@ -13,12 +13,12 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_nature import layout, settings
+from sb3_nature import settings
 from sb3_nature.checkpoints.env_state import monitor_file
-from sb3_nature.env_access import map_envs
-from sb3_nature.files import append_text, write_text
-from sb3_nature.model_zips import game_of
-from sb3_nature.scoring import Game, Scorekeeper
+from sb3_nature.runs import names
+from sb3_nature.system.files import append_text, write_text
+from sb3_nature.vec_envs.access import game_of, map_envs
+from sb3_nature.vec_envs.scoring import Game, Scorekeeper
 
 COLUMNS = "episode,step,seconds,reward,length,rolling_reward,loss,rolling_loss,epsilon,updates"
 _FIRST_PLOT_SECONDS = 10
@@ -75,7 +75,7 @@ class RollingStatsCallback(BaseCallback):
         if self.num_timesteps == 0 or not hasattr(self, "_keeper"):
             self._keeper = Scorekeeper(self.training_env)
         if self.folder:
-            self._open_log(self.folder / layout.ROLLING, state["csv"] if state else None)
+            self._open_log(self.folder / names.ROLLING, state["csv"] if state else None)
         if state:
             self._keeper.steps, self._keeper.rewards = state["open_games"]
             self._loss_sum, self._loss_count = state["loss"]
@@ -92,8 +92,8 @@ class RollingStatsCallback(BaseCallback):
             write_text(path, restored.decode())
         rows = list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())) if path.exists() else []
         if rows and int(rows[-1]["step"]) > self.num_timesteps:
-            names = (path.with_suffix(f".{number}.csv") for number in itertools.count(1))
-            path.rename(next(name for name in names if not name.exists()))
+            spare = (path.with_suffix(f".{number}.csv") for number in itertools.count(1))
+            path.rename(next(name for name in spare if not name.exists()))
             rows = []
         if not rows:
             return write_text(path, COLUMNS + "\n")
@@ -141,7 +141,7 @@ class RollingStatsCallback(BaseCallback):
             loss = f"{self.losses[-1]},{fmean(self.losses):.6g}" if self.losses else ","
             row = f"{self.games},{self.num_timesteps},{self.seconds:.2f},{game.score},{game.steps},"
             row += f"{round(fmean(self.rewards), 6)},{loss},{self._epsilon:.6g},{self.model._n_updates}\n"
-            append_text(self.folder / layout.ROLLING, row)
+            append_text(self.folder / names.ROLLING, row)
 
     @property
     def _epsilon(self) -> float:
@@ -171,11 +171,11 @@ class RollingStatsCallback(BaseCallback):
     def _plot(self) -> None:
         if self.folder is None or not self.games:
             return
-        from sb3_nature import curves  # matplotlib and pandas take a second to load
+        from sb3_nature.runs import curves, logs  # matplotlib and pandas take a second to load
 
-        games = curves.read_log(self.folder / layout.ROLLING, COLUMNS.split(","))
+        games = logs.read_log(self.folder / names.ROLLING, COLUMNS.split(","))
         title = game_of(self.training_env) or "Training"
-        curves.draw_curves([curves.Curves(f"Last {self.window} games", games)], self.folder / layout.CURVES, title)
+        curves.draw_curves([curves.Curves(f"Last {self.window} games", games)], self.folder / names.CURVES, title)
         gc.collect()  # a figure is megabytes in reference cycles, and a training loop seldom triggers a full collection
 
     def _on_training_end(self) -> None:
@@ -191,7 +191,7 @@ class RollingStatsCallback(BaseCallback):
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "csv": self.folder and (self.folder / layout.ROLLING).read_bytes(),
+            "csv": self.folder and (self.folder / names.ROLLING).read_bytes(),
             "open_games": (self._keeper.steps, self._keeper.rewards),
             "loss": (self._loss_sum, self._loss_count),
             "seconds": self.seconds,

@@ -8,8 +8,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_nature.arena import Arena
-from sb3_nature.dqn import EVALUATION_EPSILON, NatureDQN
-from sb3_nature.scoring import Scorekeeper
+from sb3_nature.dqn import NatureDQN
+from sb3_nature.protocol import EVALUATION_EPSILON
+from sb3_nature.vec_envs.scoring import Scorekeeper
 
 
 class ShowGameCallback(BaseCallback):
@@ -44,9 +45,7 @@ class ShowGameCallback(BaseCallback):
             self.average = game.score if self.average is None else 0.95 * self.average + 0.05 * game.score
             if self.average > self.threshold and time.monotonic() > self._shown_at + self.pause_seconds:
                 print(f"The average score is {self.average:.1f}: showing a game.", flush=True)
-                self._arena.play(
-                    model.q_net, 1, self.epsilon, [self.num_timesteps], lambda _: model.stop_signal is None
-                )
+                self._arena.play(model, 1, self.epsilon, [self.num_timesteps], lambda _: model.stop_signal is None)
                 self._shown_at = time.monotonic()
         return True
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch as th
 
 from sb3_nature.errors import CheckpointError
-from sb3_nature.files import replacing
+from sb3_nature.system.files import replacing
 
 FORMAT = 2
 _INDEX = "index.json"
@@ -56,7 +56,7 @@ def _encode(archive: zipfile.ZipFile, value: Any) -> Any:
     """Return `value` as JSON. Whatever is not a number, text or null becomes `{kind: content}`."""
     match value:
         case th.Tensor():
-            return {"tensor": _write_array(archive, value.detach().cpu().numpy())}
+            return {"tensor": _write_array(archive, value.detach().to("cpu", copy=True).numpy())}
         case np.ndarray():
             return {"array": _write_array(archive, value)}
         case np.generic():

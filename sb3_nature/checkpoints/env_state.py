@@ -11,8 +11,9 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
-from sb3_nature.env_access import map_envs
-from sb3_nature.wrappers import NatureAtari, layers
+from sb3_nature.vec_envs.access import map_envs
+from sb3_nature.wrappers import NatureAtari
+from sb3_nature.wrappers.base import layers
 
 _HOLDERS = (RunningMeanStd, StackedObservations)
 # Settings of this process, not of the game

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_nature import layout
 from sb3_nature.buffers.base import ColumnReplayBuffer
 from sb3_nature.checkpoints import archive
 from sb3_nature.checkpoints.env_state import attributes, restore_vec_env, set_attributes, vec_env_state
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import CheckpointError
-from sb3_nature.files import remove_partial_files
-from sb3_nature.machine import processor_kind
+from sb3_nature.runs import names
+from sb3_nature.system.files import remove_partial_files
+from sb3_nature.system.machine import processor_kind
 
 _PROGRESS = (
     "num_timesteps",
@@ -31,9 +31,9 @@ _PROGRESS = (
 
 def _platform(model: NatureDQN) -> dict[str, Any]:
     """Return what must be the same for a resumed run to match an unbroken one to the bit."""
-    recipe = model.recipe
+    plan = model.plan
     processor = processor_kind() if model.device.type == "cpu" else model.device.type
-    return {"processor": processor, "threads": recipe.threads, "precision": recipe.precision}
+    return {"processor": processor, "threads": plan.threads, "precision": plan.precision}
 
 
 def _identity(model: NatureDQN) -> dict[str, Any]:
@@ -49,9 +49,10 @@ def write_checkpoint(model: NatureDQN, folder: Path) -> None:
     """Replace the run folder's checkpoint. Call it between rollouts, as `RunCheckpointCallback` does."""
     assert model.env is not None
     model.finish_updates()
+    model.count_due_updates()
     model.check_finite()
     buffer = model.replay_buffer
-    path = folder / layout.CHECKPOINT
+    path = folder / names.CHECKPOINT
     remove_partial_files(path.parent)
     sections = {
         "identity": _identity(model),
@@ -79,12 +80,12 @@ def write_checkpoint(model: NatureDQN, folder: Path) -> None:
 
 def read_checkpoint(folder: Path | str) -> dict[str, Any]:
     """Return the run folder's checkpoint, checked in full."""
-    return archive.read(Path(folder) / layout.CHECKPOINT)
+    return archive.read(Path(folder) / names.CHECKPOINT)
 
 
 def drop_replay(folder: Path) -> None:
     """Rewrite the checkpoint without its replay, which is nearly all of its size."""
-    path = folder / layout.CHECKPOINT
+    path = folder / names.CHECKPOINT
     archive.write(path, {**archive.read(path, without=["replay"]), "replay": None})
 
 

@@ -3,20 +3,31 @@
 import contextlib
 import importlib
 import io
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from rl_zoo3.utils import create_test_env, get_saved_hyperparams
 from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_nature.agent import Agent
-from sb3_nature.arena import FRAME_CAP
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import UserError
-from sb3_nature.model_zips import is_ours
-from sb3_nature.runs import Run
+from sb3_nature.protocol import EVALUATION_EPSILON, FRAME_CAP
+from sb3_nature.runs.folder import Run
+from sb3_nature.runs.model_zips import is_ours
 from sb3_nature.vec_envs import SerialVecEnv
 from sb3_nature.zoo.config import is_atari
+
+
+class Agent(NamedTuple):
+    model: DQN
+    make_env: Callable[..., VecEnv]  #: makes one env, capped as the paper's evaluation is; takes `env_kwargs`
+    atari: bool
+
+    @property
+    def epsilon(self) -> float:
+        """The paper's 0.05 on Atari, and greedy elsewhere."""
+        return EVALUATION_EPSILON if self.atari else 0.0
 
 
 def load_agent(run: Run, best: bool = False) -> Agent:

@@ -11,12 +11,14 @@ import gymnasium as gym
 import rl_zoo3
 from stable_baselines3 import DQN
 
-from sb3_nature import config_files, settings
+from sb3_nature import settings
 from sb3_nature.errors import UserError
-from sb3_nature.model_zips import is_ours
-from sb3_nature.runs import game_name
-from sb3_nature.settings import ALGORITHM_RULES, anything, number, optional, whole
+from sb3_nature.protocol import game_name
+from sb3_nature.runs.model_zips import is_ours
+from sb3_nature.settings import anything, number, optional, whole
+from sb3_nature.zoo import config_files
 
+ALGORITHM_RULES = {name: each.rule for name, each in settings.ALGORITHM.items()}
 ZOO_FILE = Path(rl_zoo3.__file__).with_name("hyperparams") / "dqn.yml"
 
 
@@ -110,7 +112,7 @@ _OUR_KEYS = {*ALGORITHM_RULES, *RUN_RULES} - set(inspect.signature(DQN).paramete
 
 def clean(block: dict[str, Any]) -> dict[str, Any]:
     """Return a block with each value in its proper type, or raise `UserError`."""
-    cleaned = settings.clean(block, RULES)
+    cleaned = settings.clean(block, {name: settings.Setting(rule, None) for name, rule in RULES.items()})
     for key in ("policy", "n_timesteps"):
         if key not in cleaned:
             raise UserError(

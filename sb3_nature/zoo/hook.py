@@ -11,10 +11,11 @@ import rl_zoo3.utils
 import yaml
 from stable_baselines3 import DQN
 
-from sb3_nature.dqn import EVALUATION_EPSILON, NatureDQN
-from sb3_nature.env_access import play_real_games
+from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import one_line_errors
-from sb3_nature.model_zips import is_ours
+from sb3_nature.protocol import EVALUATION_EPSILON
+from sb3_nature.runs.model_zips import is_ours
+from sb3_nature.vec_envs.access import play_real_games
 
 
 class ZooDQN(DQN):

@@ -18,20 +18,22 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
-from sb3_nature import callbacks, config_files, layout
-from sb3_nature.arena import FRAME_CAP
+from sb3_nature import callbacks
 from sb3_nature.checkpoints import archive
 from sb3_nature.checkpoints.training_state import restore_replay
-from sb3_nature.dqn import EVALUATION_EPSILON, NatureDQN
-from sb3_nature.env_access import play_real_games
+from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import CheckpointError, ReplayTooLarge, RunStopped, UserError, one_line_errors
-from sb3_nature.files import naming_failures, replacing
-from sb3_nature.machine import allowed_threads
-from sb3_nature.model_zips import plain_attributes
 from sb3_nature.policies import NETWORK_OPTIONS
-from sb3_nature.runs import Run, command_line
-from sb3_nature.vec_envs import ENVS_WORTH_SPREADING, ParallelVecEnv, SerialVecEnv
-from sb3_nature.zoo import config
+from sb3_nature.protocol import EVALUATION_EPSILON, FRAME_CAP
+from sb3_nature.runs import names
+from sb3_nature.runs.folder import Run, command_line
+from sb3_nature.runs.model_zips import plain_attributes
+from sb3_nature.system.files import naming_failures, replacing
+from sb3_nature.system.machine import allowed_threads
+from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
+from sb3_nature.vec_envs.access import play_real_games
+from sb3_nature.vec_envs.parallel import ENVS_WORTH_SPREADING
+from sb3_nature.zoo import config, config_files
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -184,13 +186,13 @@ class NatureManager(ExperimentManager):
                 )
             )
         if options.get("target_score") is not None:
-            names = {
+            arguments = {
                 "target_score": "target_score",
                 "target_check_freq": "check_freq",
                 "target_statistic": "statistic",
                 "target_games": "n_games",
             }
-            given = {name: options[key] for key, name in names.items() if key in options}
+            given = {name: options[key] for key, name in arguments.items() if key in options}
             ours.append(callbacks.TargetScoreCallback(make_env, **given, epsilon=epsilon, verbose=self.verbose))
         if options.get("show_above") is not None:
             ours.append(
@@ -210,7 +212,7 @@ class NatureManager(ExperimentManager):
                 )
         model: Any = super()._load_pretrained_agent(hyperparams, env)
         vars(model).pop("evaluation_score", None)
-        checkpoint = Path(self.trained_agent).parent / layout.CHECKPOINT
+        checkpoint = Path(self.trained_agent).parent / names.CHECKPOINT
         if model.replay_size == 0:
             try:
                 problem = (
@@ -249,7 +251,7 @@ class NatureManager(ExperimentManager):
     def _record_early_end(self, model: NatureDQN, error: BaseException) -> None:
         """Note in `run.json` why training ended, and tell the user how to go on."""
         resume, step = command_line("sb3-nature", "resume", self.run.folder), model.num_timesteps
-        saved = (self.run.folder / layout.CHECKPOINT).exists()
+        saved = (self.run.folder / names.CHECKPOINT).exists()
         if isinstance(error, RunStopped):
             self.run.set_status(state="stopped", steps=step)
             print(f"Stopped at step {step:,}. To watch it:\n  {self._enjoy_command()}\nTo go on:\n  {resume}")
@@ -279,9 +281,9 @@ class NatureManager(ExperimentManager):
 
     def learn(self, model: Any) -> None:
         """Unlike the zoo's, this keeps the step count of a loaded model, and does not swallow Ctrl-C."""
-        planned, recipe = self._planned_steps(model), model.recipe
+        planned = self._planned_steps(model)
         if self.verbose > 0:
-            print(f"Learning on {model.device} in {recipe.precision}, {recipe.threads} thread(s), to step {planned:,}.")
+            print(f"Learning to step {planned:,} {model.plan}.")
         interval = 4 if self.log_interval == -1 else self.log_interval if self.log_interval > 0 else None
         if self.verbose < 2 and self.log_interval <= 0:
             model.verbose = 0  # the progress line stands in for SB3's table

@@ -9,12 +9,12 @@ import yaml
 from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_nature import layout
 from sb3_nature.checkpoints import read_checkpoint, restore
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import UserError
-from sb3_nature.files import remove_partial_files
-from sb3_nature.runs import Run, command_line
+from sb3_nature.runs import names
+from sb3_nature.runs.folder import Run, command_line
+from sb3_nature.system.files import remove_partial_files
 from sb3_nature.zoo.hook import ZooDQN
 from sb3_nature.zoo.manager import NatureManager, saved_config
 
@@ -63,12 +63,12 @@ def resume(run: Run, total_steps: int | None = None, device: str | None = None, 
     """Go on to the planned length, or to `total_steps`."""
     if ALGOS["dqn"] is not ZooDQN:
         raise UserError("Resuming needs the plugin. Unset SB3_NATURE.")
-    status, has_checkpoint = run.status(), (run.folder / layout.CHECKPOINT).exists()
+    status, has_checkpoint = run.status(), (run.folder / names.CHECKPOINT).exists()
     if not has_checkpoint and run.model_zip.exists():
         go_on = command_line(
             "python", "-m", "rl_zoo3.train", "--algo", run.args["algo"], "--env", run.env_id, "-i", run.model_zip
         )
-        raise UserError(f"There is no checkpoint at {run.folder / layout.CHECKPOINT}. Go on from the model: {go_on}")
+        raise UserError(f"There is no checkpoint at {run.folder / names.CHECKPOINT}. Go on from the model: {go_on}")
     if not has_checkpoint and (run.args["trained_agent"] or not status):
         raise UserError(f"{run.folder} ended before its first checkpoint. Start the run again.")
     args = argparse.Namespace(**yaml.load((run.params_folder / "args.yml").read_bytes(), yaml.UnsafeLoader))

@@ -1,0 +1,1 @@
+"""What the subcommands of `sb3-nature` do. `cli` reads their options."""

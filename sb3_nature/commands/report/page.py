@@ -1,0 +1,66 @@
+"""Writing `report.html` and `summary.csv`."""
+
+import base64
+import csv
+import io
+from pathlib import Path
+from statistics import fmean
+
+import jinja2
+
+from sb3_nature import reference
+from sb3_nature.commands.report import figures
+from sb3_nature.commands.report.aggregates import HUMAN_LEVEL, aggregate
+from sb3_nature.commands.report.results import Entry, collect
+from sb3_nature.system.files import write_text
+
+_COLUMNS = "env,setting,seeds,mean,std,human_normalized,score_source,paper_random,paper_human,paper_dqn,scores,left_out"
+
+
+def _as_text(name: str) -> str:
+    """Keep a spreadsheet from reading a name as a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) or name.startswith(("\t", "\r")) else name
+
+
+def _summary(entries: list[Entry]) -> str:
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(_COLUMNS.split(","))
+    for entry in entries:
+        paper = reference.scores().get(entry.game, {})
+        writer.writerow(
+            [
+                *(_as_text(entry.env), _as_text(entry.setting), len(entry.scores), entry.mean, entry.std),
+                fmean(entry.normalized) if entry.normalized else None,
+                ("evaluation" if entry.evaluated else "training") if entry.scores else None,
+                *(paper.get(name) for name in ("random", "human", "dqn")),
+                str(entry.scores),
+                _as_text("; ".join(f"{result.name} ({result.state})" for result in entry.left_out)),
+            ]
+        )
+    return text.getvalue()
+
+
+def write_report(folder: Path) -> tuple[Path, Path]:
+    """Write the page and the table into `folder`, and return their paths."""
+    entries = collect(folder)
+    settings = list(dict.fromkeys(entry.setting for entry in entries))
+    normalized = {name: [e.normalized for e in entries if e.setting == name and e.normalized] for name in settings}
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
+    )
+    templates.filters["score"] = lambda value: f"{value:,.1f}"
+    templates.filters["png"] = lambda data: "data:image/png;base64," + base64.b64encode(data).decode()
+    page = templates.get_template("template.html").render(
+        title=folder.resolve().name,
+        entries=entries,
+        results=[result for entry in entries for result in entry.results],
+        aggregates={name: aggregate(scores) for name, scores in normalized.items() if scores},
+        paper=reference.scores(),
+        human_level=HUMAN_LEVEL,
+        curves=figures.learning_curves(entries, settings),
+        bars=figures.human_level_bars(entries, settings),
+    )
+    paths = folder / "report.html", folder / "summary.csv"
+    for path, text in zip(paths, (page, _summary(entries)), strict=True):
+        write_text(path, text)
+    return paths

@@ -1,0 +1,1 @@
+"""The learning step. `learner` is the algorithm; `docs/internals.md` explains the rest."""
