@@ -121,7 +121,7 @@ class Parts:
                 stock=evaluate_policy(model, agent.make_env(), games, False, return_episode_rewards=True)
             )
         )
-        ours = seconds(lambda: played.update(ours=evaluate.evaluate(self._run(), agent, games)))
+        ours = seconds(lambda: played.update(ours=evaluate.evaluate(self._run(), games)))
         return "us a step", stock / sum(played["stock"][1]) * 4e6, ours / sum(played["ours"]["frames"]) * 4e6
 
     def periodic_evaluation(self):

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -36,11 +37,9 @@ def _run(folder: Path | None) -> Run:
 def _evaluate(args: argparse.Namespace) -> None:
     run = _run(args.run)
     run.model(args.best)
-    from sb3_nature.commands import evaluate
-    from sb3_nature.zoo.agents import load_agent
+    from sb3_nature.commands.evaluate import evaluate
 
-    result = evaluate.evaluate(run, load_agent(run, args.best), args.episodes, args.seed, args.best, args.epsilon)
-    print(f"{evaluate.summary(run.game, result)}\nWrote {run.folder / names.EVALUATION}")
+    evaluate(run, args.episodes, args.seed, args.best, args.epsilon)
 
 
 def _plot(args: argparse.Namespace) -> None:
@@ -162,8 +161,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = _parser().parse_args(argv)
-    try:
-        with one_line_errors():
-            args.function(args)
-    except KeyboardInterrupt:
-        raise SystemExit(130) from None
+    if os.getcwd() not in sys.path:  # a run may name the user's own classes, which `python -m` finds there
+        sys.path.append(os.getcwd())
+    with one_line_errors():
+        args.function(args)

@@ -24,14 +24,15 @@ from sb3_nature import losses, policies, schedules, settings
 from sb3_nature.buffers import ArrayReplayBuffer, FrameReplayBuffer
 from sb3_nature.buffers.base import ColumnReplayBuffer
 from sb3_nature.buffers.choice import apply_to_replay, make_replay_buffer, wanted_of_replay
-from sb3_nature.errors import Diverged, UserError
+from sb3_nature.errors import Diverged, UserError, opening_model
 from sb3_nature.learning.engine import Engine
 from sb3_nature.learning.plan import Plan, make_plan
 from sb3_nature.learning.timetables import Meanwhile
+from sb3_nature.optimizers import use_own_arguments
 from sb3_nature.protocol import epsilon_greedy
 from sb3_nature.system.files import replacing_file
 from sb3_nature.system.machine import allowed_threads
-from sb3_nature.vec_envs.access import as_agent_sees, game_of
+from sb3_nature.vec_envs.access import as_agent_sees, game_of, refuse_skipping_twice
 from sb3_nature.vec_envs.parallel import spreads_emulators
 
 _MEMORY_CHECK_STEPS = 1000  # enough frames to know how well this game compresses
@@ -75,6 +76,9 @@ class NatureDQN(DQN):
         settings.refuse_unknown(kwargs, {*_STOCK_SIGNATURE.parameters, *settings.OWN}, "NatureDQN")
         own = {name: kwargs.pop(name, setting.default) for name, setting in settings.OWN.items()}
         given = _STOCK_SIGNATURE.bind(policy, env, *args, **kwargs).arguments
+        given["policy"] = (
+            settings.import_class("policy", policy) if isinstance(policy, str) and "." in policy else policy
+        )
         super().__init__(**given, _init_setup_model=False)
         vars(self).update(own, **({"exploration_steps": None} if "exploration_fraction" in given else {}))
         self.game = game_of(self.env) if self.env else None
@@ -92,8 +96,11 @@ class NatureDQN(DQN):
         self._evaluation_rng = np.random.default_rng(self.seed)
         self._objective: tuple[Any, Any, Any] = None, None, None
         if _init_setup_model:
+            policies.refuse_two_optimizer_kwargs(self.policy_kwargs, self.optimizer_kwargs)
             self._setup_model()
             self._refuse_idle_options()
+            if self.env:
+                refuse_skipping_twice(self.env)
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -111,10 +118,12 @@ class NatureDQN(DQN):
         self._loaded_ours = hasattr(self, "sb3_nature_format")
         #: The version of what we add to SB3's zip. It also tells our zips from stock ones.
         self.sb3_nature_format = 1
-        if (
-            normalizer := self._vec_normalize_env
-        ) and normalizer.observation_space.shape != self.observation_space.shape:
-            self._refuse_normalizing_below_stack()
+        normalizer = self._vec_normalize_env
+        if normalizer and normalizer.observation_space.shape != self.observation_space.shape:
+            raise UserError(
+                "`normalize` (VecNormalize) lies below a frame stack or a transposition, so SB3 would store the "
+                "wrong observations. Remove one of them, or in Python make VecNormalize the outermost wrapper."
+            )
         self.policy_kwargs = policies.with_options(self.policy_class, self.policy_kwargs, vars(self))
         self.replay_buffer = make_replay_buffer(self)  # type: ignore[assignment]
         self._asked_of_replay = wanted_of_replay(self)
@@ -126,14 +135,12 @@ class NatureDQN(DQN):
         if not self.exploration_fraction:  # SB3's line would divide by it
             self.exploration_schedule = ConstantSchedule(self.exploration_final_eps)
         self._made_schedule = self.exploration_schedule
+        #: The plain settings as the model was made, by which a checkpoint tells a new wish from a callback's change
+        self.first_settings = settings.plain_values(vars(self)) | {
+            "optimizer_kwargs": repr(self.policy.optimizer_kwargs)
+        }
         if self.train_freq.unit == TrainFrequencyUnit.EPISODE and self.n_envs > 1:
             raise UserError(f"`n_envs: {self.n_envs}` is not valid with a train_freq in episodes. Set n_envs to 1.")
-
-    def _refuse_normalizing_below_stack(self) -> None:
-        raise UserError(
-            "`normalize` (VecNormalize) lies below a frame stack or a transposition, so SB3 would store observations "
-            "of the wrong shape. Remove one of them, or in Python make VecNormalize the outermost wrapper."
-        )
 
     def _refuse_idle_options(self) -> None:
         """A loaded model is not asked: it must open."""
@@ -487,14 +494,19 @@ class NatureDQN(DQN):
         """
         if "exploration_fraction" in kwargs:
             kwargs["exploration_steps"] = None
+        fixed = {name: kwargs.pop(name) for name, each in settings.OWN.items() if each.fixed and name in kwargs}
         try:
-            model = super().load(path, env, *args, **kwargs)
+            with opening_model(path):
+                model = super().load(path, env, *args, **kwargs)
         except ValueError as error:
             if "spaces do not match" not in str(error):
                 raise
             raise UserError(
                 f"{error}. The model is of another game or image; use the env that it was trained on."
             ) from error
+        policies.refuse_other_options(model.policy, fixed)
+        if kwargs.get("optimizer_kwargs") is not None:  # the saved state has brought back the saved arguments
+            use_own_arguments(model.policy.optimizer)
         if model.env is not None and (game := game_of(model.env)) not in (model.game, None):
             if model.game and not fine_tune:
                 raise UserError(
@@ -515,4 +527,4 @@ class NatureDQN(DQN):
     def _excluded_save_params(self) -> list[str]:
         transient = ["callbacks", "callback_states", "stop_requested", "stop_signal", "_engine", "_interleaved_env"]
         transient += ["_counted", "_choosing_for_training", "_evaluation_rng", "_objective", "_loaded_ours"]
-        return [*super()._excluded_save_params(), *transient, "_asked_of_replay", "_made_schedule"]
+        return [*super()._excluded_save_params(), *transient, "_asked_of_replay", "_made_schedule", "first_settings"]

@@ -1,5 +1,6 @@
 """The failures that a user can act on. The commands print each as one line, with no traceback."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,13 +22,33 @@ class ReplayTooLarge(UserError):
 
 
 class RunStopped(SystemExit):
-    """Training ended on a signal, after a checkpoint. The exit code is 128 plus the signal's number."""
+    """Training ended on a signal. The exit code is 128 plus the signal's number."""
 
 
 @contextmanager
 def one_line_errors() -> Iterator[None]:
-    """Turn a user's error or a failed file operation into exit code 1 and one line on stderr."""
+    """Turn a user's error or a failed file operation into exit code 1 and one line on stderr, and Ctrl-C into 130."""
     try:
         yield
+    except KeyboardInterrupt:
+        raise RunStopped(128 + signal.SIGINT) from None
     except (UserError, OSError) as error:
         raise SystemExit("sb3_nature: error: " + " ".join(str(error).split())) from error
+
+
+@contextmanager
+def opening_model(path: object) -> Iterator[None]:
+    """Name the cause if a model's zip needs a module that is not there."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        fix = "Run this in the folder that holds it, or add that folder to PYTHONPATH."
+        if str(error.name).partition(".")[0] == "gym":
+            fix = "It was saved under the old Gym. To open it: pip install gym shimmy."
+        raise UserError(f"{path} needs the module `{error.name}`, which cannot be imported. {fix}") from error
+    except KeyError as error:
+        if "observation_space and action_space were not given" not in str(error):
+            raise
+        raise UserError(
+            f"The spaces in {path} cannot be read. Save it again with this Gymnasium and Python."
+        ) from error

@@ -1,5 +1,6 @@
 """The 2015 paper's RMSProp, and the optimisers that a config can name."""
 
+import copy
 import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch as th
 
 from sb3_nature import settings
+from sb3_nature.errors import UserError
 from sb3_nature.kernels import steps
 
 
@@ -98,6 +100,22 @@ def check_arguments(kind: Any, arguments: dict[str, Any]) -> None:
         kind([th.nn.Parameter(th.zeros(1, 1))], lr=1e-3, **arguments)
     except (ValueError, TypeError, IndexError) as error:
         raise settings.refuse("optimizer_kwargs", arguments, f"what {kind.__name__} takes ({error})") from error
+
+
+def use_own_arguments(optimizer: th.optim.Optimizer) -> None:
+    """Go back to the arguments that the optimiser was made with, after `load_state_dict` has brought others."""
+    arguments = {name: value for name, value in optimizer.defaults.items() if name not in ("lr", "fused", "foreach")}
+    for group in optimizer.param_groups:
+        group.update(arguments)
+    trial = copy.deepcopy(optimizer)
+    for weight in (weight for group in trial.param_groups for weight in group["params"]):
+        weight.grad = th.zeros_like(weight)
+    try:
+        trial.step()
+    except KeyError as error:
+        raise UserError(
+            f"These `optimizer_kwargs` need a state that the saved optimiser lacks ({error}). Train a new model."
+        ) from error
 
 
 def can_be_captured(optimizer: th.optim.Optimizer) -> bool:

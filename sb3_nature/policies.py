@@ -130,16 +130,35 @@ def with_options(policy: type, policy_kwargs: dict[str, Any], options: dict[str,
         kind = added["optimizer_class"] = OPTIMIZERS.get(name) or settings.import_class("optimizer", name)
         if (other := policy_kwargs.get("optimizer_class", kind)) is not kind:
             raise UserError(
-                f"`optimizer: {name}` contradicts the optimizer_class in policy_kwargs, {other.__name__}. "
+                f"`optimizer: {name}` contradicts the optimizer_class in policy_kwargs, {other}. "
                 "Remove one, or set `optimizer:null`."
             )
     if not (isinstance(kind, type) and issubclass(kind, th.optim.Optimizer)) and name is not None:
         raise settings.refuse("optimizer", name, "one of torch's optimisers, or a subclass of torch.optim.Optimizer")
-    if options["optimizer_kwargs"]:
-        added["optimizer_kwargs"] = {**(policy_kwargs.get("optimizer_kwargs") or {}), **options["optimizer_kwargs"]}
-        check_arguments(kind, added["optimizer_kwargs"])
+    if options["optimizer_kwargs"] is not None:
+        added["optimizer_kwargs"] = options["optimizer_kwargs"]
+    if arguments := (policy_kwargs | added).get("optimizer_kwargs"):
+        check_arguments(kind, arguments)
     if policy.__module__ == __name__:
         settings.refuse_unknown(
             policy_kwargs, {*inspect.signature(DQNPolicy).parameters, *NETWORK_OPTIONS}, "policy_kwargs"
         )
     return policy_kwargs | added
+
+
+def refuse_two_optimizer_kwargs(policy_kwargs: dict[str, Any], setting: dict[str, Any] | None) -> None:
+    if setting is not None and (inner := policy_kwargs.get("optimizer_kwargs") or setting) != setting:
+        raise UserError(
+            f"`optimizer_kwargs: {setting}` contradicts those in policy_kwargs, {inner}. "
+            "Remove one, or set `optimizer_kwargs:null`."
+        )
+
+
+def refuse_other_options(policy: DQNPolicy, options: dict[str, Any]) -> None:
+    """Raise unless a loaded policy already has these of the settings that cannot change."""
+    for name, value in settings.clean(options, settings.OWN).items():
+        if name != "optimizer":
+            if (was := getattr(policy, name, None) or None) != (value or None):
+                raise settings.refuse_change(name, value, was)
+        elif value and (OPTIMIZERS.get(value) or settings.import_class(name, value)) is not type(policy.optimizer):
+            raise settings.refuse_change(name, value, type(policy.optimizer).__name__)

@@ -1,4 +1,4 @@
-"""Each setting of `NatureDQN`, declared once, and the reading of values as people type them."""
+"""Each setting of `NatureDQN` and of a zoo run, declared once, and the reading of values as people type them."""
 
 import difflib
 import importlib
@@ -174,6 +174,29 @@ OWN = {
     "priority_beta_steps": Setting(whole(1), 10_000_000),
 }
 ALGORITHM = STOCK | OWN
+#: The settings of a zoo run that become callbacks
+CALLBACKS = {
+    "target_score": Setting(number(), None),
+    "target_statistic": Setting(one_of("mean", "min"), "mean"),
+    "target_check_freq": Setting(whole(1), 1000),
+    "target_games": Setting(whole(1), 100),
+    "show_above": Setting(number(), None),
+}
+#: All the settings of a zoo run that are not the model's. `zoo.config` checks those that name classes.
+RUN = {
+    **CALLBACKS,
+    "algorithm": Setting(anything, "sb3_nature.NatureDQN"),
+    "policy": Setting(anything, None, fixed=True),
+    "n_timesteps": Setting(whole(1), None),
+    "n_envs": Setting(whole(1, 1024), 1),
+    "frame_stack": Setting(whole(1, 64), None, fixed=True),
+    "stats_window_size": Setting(whole(1), 100),
+    "normalize": Setting(anything, False, fixed=True),
+    "fine_tune": Setting(flag, None),
+    **dict.fromkeys(
+        ("env_wrapper", "vec_env_wrapper", "callback", "env_kwargs", "monitor_kwargs"), Setting(anything, None)
+    ),
+}
 
 
 def refuse_unknown(values: Mapping[str, Any], known: Collection[str], owner: str = "") -> None:
@@ -189,3 +212,62 @@ def clean(values: Mapping[str, Any], table: Mapping[str, Setting]) -> dict[str, 
     """Return the values in their proper types, or raise `UserError` for an unknown key or a bad value."""
     refuse_unknown(values, table)
     return {name: table[name].rule(name, value) for name, value in values.items()}
+
+
+def refuse_change(name: str, value: Any, was: Any) -> UserError:
+    return UserError(
+        f"`{name}: {value}` is not valid with -i or a saved model: it was made with {was}, and that cannot change. "
+        "Give that value, or train a new model."
+    )
+
+
+def plain_values(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of a model's settings that are numbers, words or flags, as a config would give them."""
+    found = {name: attributes[name] for name in ALGORITHM}
+    if isinstance(found["train_freq"], tuple):
+        count, unit = _train_freq("train_freq", found["train_freq"])
+        found["train_freq"] = count if unit == "step" else [count, unit]
+    found["learning_rate"] = getattr(found["learning_rate"], "val", found["learning_rate"])  # SB3's ConstantSchedule
+    unset = {name for name, value in found.items() if value is None and name.endswith(("_kwargs", "_class"))}
+    found = {name: value.item() if hasattr(value, "dtype") else value for name, value in found.items()}
+    plain = int | float | str | list | None
+    return {name: value for name, value in found.items() if isinstance(value, plain) and name not in unset}
+
+
+def without_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that say something, so that two ways to write the same run are equal."""
+    defaults = {name: setting.default for name, setting in (ALGORITHM | RUN).items()} | {"optimizer": "adam"}
+    return {name: value for name, value in values.items() if value is not None and value != defaults.get(name)}
+
+
+def extensions(values: Mapping[str, Any]) -> list[str]:
+    """Name whatever makes a run with these settings something else than the DQN of Mnih et al. 2015."""
+    value = {name: setting.default for name, setting in (ALGORITHM | RUN).items()} | without_defaults(values)
+    loss, algorithm = value["loss"], value["algorithm"]
+    loss = next(iter(loss)) if isinstance(loss, dict) else loss
+    found = {
+        f"the algorithm {algorithm}": algorithm != RUN["algorithm"].default,
+        "double Q-learning": value["double_q"] and value["target_network"],
+        "a dueling head": value["dueling"],
+        "layer norm": value["layer_norm"],
+        "frame differences": value["frame_differences"],
+        f"{value['quantiles']} {'expectiles' if loss == 'mse' else 'quantiles'}": value["quantiles"],
+        f"{value['n_steps']}-step returns": value["n_steps"] != 1,
+        "advantage learning": value["advantage_learning"],
+        "prioritised replay": value["prioritized_replay"],
+        "no target network" + " (so `double_q` changes nothing)" * bool(value["double_q"]): not value["target_network"],
+        "soft target updates": value["tau"] != 1 and value["target_network"],
+        "squared error": loss == "mse",
+        f"the objective {loss if isinstance(loss, str) else getattr(loss, '__name__', type(loss).__name__)}": (
+            loss not in ("huber", "mse")
+        ),
+        "normalised observations or rewards": value["normalize"],
+        "a shaped reward": "MountainCarShaping" in str(value["env_wrapper"]),
+        "a stop at a target score": value["target_score"] is not None,
+    }
+    return [name for name, used in found.items() if used]
+
+
+def in_words(values: Mapping[str, Any]) -> str:
+    """Return `plain DQN`, or `DQN with` and the extensions."""
+    return f"DQN with {', '.join(found)}" if (found := extensions(values)) else "plain DQN"

@@ -1,6 +1,9 @@
 import os
+import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 
 import ale_py  # noqa: F401  (registers the games)
 import gymnasium as gym
@@ -11,7 +14,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from sb3_nature import NatureDQN
+from sb3_nature import NatureDQN, cli
+from sb3_nature.errors import RunStopped
 from sb3_nature.policies import Nips2013Policy
 from sb3_nature.wrappers import NatureAtari
 
@@ -124,6 +128,34 @@ def train(env_id, folder, *words, params=()):
     defaults = ["--seed", 0, "--eval-freq", -1, "--device", "cpu"]
     in_process("train", "--env", env_id, "-f", folder, *defaults, *words, *(["-params", *params] if params else []))
     return next(iter(set(folder.glob("dqn/*_*[0-9]")) - before), None)
+
+
+def command(*words):
+    """Runs `sb3-nature`."""
+    cli.main([str(word) for word in words])
+
+
+@contextmanager
+def signal_at(step, number=signal.SIGTERM):
+    on_step = NatureDQN._on_step
+
+    def interrupting(model):
+        on_step(model)
+        if model.num_timesteps - model.n_envs < step <= model.num_timesteps:
+            signal.raise_signal(number)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(RunStopped) as stopped:
+        patch.setattr(NatureDQN, "_on_step", interrupting)
+        yield
+    assert stopped.value.code == 128 + number
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
 
 
 #: Makes an Atari run learn within a few hundred steps, cheaply

@@ -6,17 +6,13 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 import rl_zoo3
-from conftest import QUICK, train
+from conftest import QUICK, command, train
 from matplotlib.figure import Figure
 from PIL import Image, ImageSequence
 
-from sb3_nature import NatureDQN, cli, reference
+from sb3_nature import NatureDQN, reference
 from sb3_nature.callbacks.rolling import COLUMNS
 from sb3_nature.runs.folder import Run
-
-
-def command(*words):
-    cli.main([str(word) for word in words])
 
 
 @pytest.fixture(scope="module")

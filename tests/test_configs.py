@@ -92,7 +92,7 @@ def test_a_bad_setting_is_refused_in_one_line_and_leaves_no_run(line, words, tmp
     [
         ("papr", "The presets are fast, paper"),
         ("lost.yml", "There is no file"),
-        ("paper", "no settings for CartPole-v1"),
+        ("fast", "no settings for CartPole-v1"),
     ],
 )
 def test_a_wrong_conf_is_refused(conf, words, tmp_path):

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 import zipfile
-from contextlib import contextmanager
 from pathlib import Path
 
 import gymnasium as gym
@@ -17,7 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch as th
-from conftest import QUICK, atari, in_process, train, weights
+from conftest import QUICK, atari, in_process, signal_at, train, weights
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 from stable_baselines3.common.monitor import load_results
@@ -26,27 +25,12 @@ from stable_baselines3.common.vec_env import SubprocVecEnv
 from sb3_nature import NatureDQN, checkpoints, cli
 from sb3_nature.callbacks import RollingStatsCallback, RunCheckpointCallback
 from sb3_nature.checkpoints import archive
-from sb3_nature.errors import CheckpointError, RunStopped
+from sb3_nature.errors import CheckpointError
 from sb3_nature.runs.folder import Run
 
 EXTENSIONS = ["double_q:True", "dueling:True", "n_steps:3", "prioritized_replay:True", "advantage_learning:0.5"]
 SHORT_GAMES = ["--env-kwargs", "max_num_frames_per_episode:700"]
 NO_TARGET = ["target_score:None", "learning_starts:200"]
-
-
-@contextmanager
-def signal_at(step, number=signal.SIGTERM):
-    on_step = NatureDQN._on_step
-
-    def interrupting(model):
-        on_step(model)
-        if model.num_timesteps - model.n_envs < step <= model.num_timesteps:
-            signal.raise_signal(number)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(RunStopped) as stopped:
-        patch.setattr(NatureDQN, "_on_step", interrupting)
-        yield
-    assert stopped.value.code == 128 + number
 
 
 def resume(run, *words):

@@ -2,19 +2,18 @@ import json
 import signal
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, contextmanager
 
 import psutil
 import pytest
 import torch as th
-from conftest import python, weights
+from conftest import python, wait_for, weights
 
 from sb3_nature import NatureDQN, checkpoints, cli
 from sb3_nature.commands.sweep.plan import make_plan
 from sb3_nature.runs.study import Cell, add_cells
 
-SWEEP = ["-m", "sb3_nature", "sweep", "--env", "CartPole-v1", "--seeds", "0", "1", "-n", "6400", "--episodes", "3"]
+SWEEP = ["-m", "sb3_nature", "sweep", "--env", "CartPole-v1", "--seeds", "0", "1", "-n", "16000", "--episodes", "3"]
 SWEEP += ["--vary", "target_score", "null", "--save-freq", "1600", "--device", "cpu"]
 
 
@@ -25,14 +24,6 @@ def background(*words, cwd):
             yield process
         finally:
             process.kill()
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
 
 
 def gone(process):
@@ -117,7 +108,7 @@ def test_the_plan_is_the_product_of_its_axes():
     ("words", "message"),
     [
         (["--env", "PongNoFrameSkip-v4"], "The nearest is PongNoFrameskip-v4"),
-        (["--env", "CartPole-v1", "--conf", "default", "paper"], "no settings for CartPole-v1"),
+        (["--env", "CartPole-v1", "--conf", "default", "fast"], "no settings for CartPole-v1"),
         (["--env", "CartPole-v1", "--vary", "target_netwrk", "true"], "`target_network`"),
         (["--env", "CartPole-v1", "--vary", "gamma", "0.9", "9"], "`gamma: 9`"),
     ],

@@ -119,8 +119,8 @@ def test_a_users_own_custom_envs_behind_ours_still_loads(tmp_path):
 
 
 def test_a_broken_install_is_not_swallowed_by_the_zoo(tmp_path):
-    (tmp_path / "lz4.py").write_text("raise ImportError('no lz4')")
-    assert "sb3_nature cannot load (no lz4)" in python(*TRAIN, cwd=tmp_path, check=False).stderr
+    (tmp_path / "numba.py").write_text("raise ImportError('no numba')")
+    assert "sb3_nature cannot load (no numba)" in python(*TRAIN, cwd=tmp_path, check=False).stderr
 
 
 @pytest.fixture(scope="module")

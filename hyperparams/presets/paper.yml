@@ -30,3 +30,35 @@ atari:
     eps: 9.765625e-6  # its 0.01 for a summed loss, divided by 32^2 for a mean
   learning_rate: 2.5e-4
   max_grad_norm: .inf  # no clip
+
+# The paper's algorithm with no extension, for comparisons on small problems. The paper does not play these, so the
+# numbers are ours. Each run has a fixed length, and its learning rate falls to 0 so that the last model is a good one.
+CartPole-v1: &classic
+  policy: sb3_nature.policies.MlpPolicy
+  policy_kwargs: {net_arch: [64, 64]}
+  n_timesteps: 160_000
+  n_envs: 8  # a step of 8 envs costs little more than a step of one
+  buffer_size: 20_000
+  learning_starts: 1000
+  batch_size: 64
+  train_freq: 8  # steps per update
+  gamma: 0.99
+  target_update_interval: 256
+  exploration_final_eps: 0.05
+  exploration_steps: 10_000  # from the end of the warm-up
+  loss: mse  # as Algorithm 1 writes it. A fall is rare and costs about 100, so an error clipped to 1 would hide it.
+  learning_rate: lin_0.01
+  max_grad_norm: .inf
+
+MountainCar-v0:
+  <<: *classic
+  env_wrapper:
+    - sb3_nature.wrappers.MountainCarShaping:  # on the real reward, plain DQN seldom finds the flag
+        flag_bonus: 100
+  n_timesteps: 100_000
+  buffer_size: 100_000
+  gamma: 0.98
+  target_update_interval: 1000
+  exploration_final_eps: 0.1
+  loss: huber
+  learning_rate: lin_0.004

@@ -48,6 +48,10 @@ def make_replay_buffer(model: Any) -> ReplayBuffer | None:
         settings.refuse_unknown(given, set(parameters) - passed, "replay_buffer_kwargs")
     if kind is None or not issubclass(kind, ColumnReplayBuffer | NStepReplayBuffer):
         return None
+    rules = {name: settings.ALGORITHM[name].rule for name in wanted}
+    given = {
+        name: rules[name](name, each) if name in rules and each is not None else each for name, each in given.items()
+    }
     buffer = kind(
         model.buffer_size, model.observation_space, model.action_space, model.device, n_envs=model.n_envs, **given
     )

@@ -1,5 +1,6 @@
 """When to checkpoint: at the start, on a clock, on a step count, on a signal and at the end."""
 
+import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -15,9 +16,13 @@ from sb3_nature.errors import CheckpointError, RunStopped
 from sb3_nature.runs import names
 from sb3_nature.system.signals import noting_signals
 
+_SAME_PRESS_SECONDS = 0.5  # a launcher, such as `uv run`, may pass on a Ctrl-C that has reached us too
+
 
 class RunCheckpointCallback(BaseCallback):
     """Keeps `checkpoint/` of a run folder fresh. On SIGINT, SIGTERM or SIGHUP it saves, then raises `RunStopped`.
+
+    A second Ctrl-C raises `KeyboardInterrupt` at once, and the checkpoint before stays.
 
     :param folder: the run folder. One that holds another run's checkpoint is refused.
     :param seconds: between checkpoints
@@ -56,7 +61,10 @@ class RunCheckpointCallback(BaseCallback):
             self._save()
 
     def _note_signal(self, number: int) -> None:
-        self.model.stop_signal = number
+        if not self.model.stop_signal:
+            self.model.stop_signal, self._signalled_at = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() > self._signalled_at + _SAME_PRESS_SECONDS:
+            raise KeyboardInterrupt
 
     def _on_step(self) -> bool:
         return True

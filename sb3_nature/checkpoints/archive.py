@@ -13,7 +13,7 @@ import torch as th
 from sb3_nature.errors import CheckpointError
 from sb3_nature.system.files import replacing
 
-FORMAT = 2
+FORMAT = 3
 _INDEX = "index.json"
 _BLOBS_PER_WRITE = 2048  # joined at a time, so that no second copy of the replay is ever held
 

@@ -20,11 +20,11 @@ _HOLDERS = (RunningMeanStd, StackedObservations)
 _NOT_STATE = {"render_mode", "_cached_spec", "_seeds", "_options", "metadata", "_metadata", "_saved_kwargs"}
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     if isinstance(value, dict):
-        return all(isinstance(key, str | int) and _is_plain(each) for key, each in value.items())
+        return all(isinstance(key, str | int) and is_plain(each) for key, each in value.items())
     if type(value) in (list, tuple):
-        return all(map(_is_plain, value))
+        return all(map(is_plain, value))
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biuf"
     return value is None or type(value) in (bool, int, float, str)
@@ -40,7 +40,7 @@ def attributes(holder: Any) -> dict[str, Any]:
             state["holders"][name] = attributes(value)
         elif isinstance(value, dict) and value and all(isinstance(each, _HOLDERS) for each in value.values()):
             state["holders"][name] = {"each": {key: attributes(each) for key, each in value.items()}}
-        elif name not in _NOT_STATE and _is_plain(value):
+        elif name not in _NOT_STATE and is_plain(value):
             state["plain"][name] = value
     return state
 
@@ -78,7 +78,7 @@ def _env_state(env: gym.Env) -> dict[str, Any]:
     atari, file = _atari(env), monitor_file(env)
     # An env with anything else inside, such as a physics engine, cannot be put back mid-game.
     known = (gym.Space, EnvSpec, np.random.Generator)
-    exact = atari is not None or all(_is_plain(v) or isinstance(v, known) for v in vars(env.unwrapped).values())
+    exact = atari is not None or all(is_plain(v) or isinstance(v, known) for v in vars(env.unwrapped).values())
     return {
         "kinds": _kinds(layers(env)) if exact else None,
         "game": atari and atari.game_record(),

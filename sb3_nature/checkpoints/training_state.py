@@ -3,16 +3,22 @@
 import random
 from collections import deque
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.save_util import recursive_getattr
 
+from sb3_nature import settings
+from sb3_nature.buffers import ArrayReplayBuffer, FrameReplayBuffer
 from sb3_nature.buffers.base import ColumnReplayBuffer
+from sb3_nature.buffers.choice import make_replay_buffer
 from sb3_nature.checkpoints import archive
-from sb3_nature.checkpoints.env_state import attributes, restore_vec_env, set_attributes, vec_env_state
+from sb3_nature.checkpoints.env_state import attributes, is_plain, restore_vec_env, set_attributes, vec_env_state
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import CheckpointError
+from sb3_nature.optimizers import use_own_arguments
 from sb3_nature.runs import names
 from sb3_nature.system.files import remove_partial_files
 from sb3_nature.system.machine import processor_kind
@@ -29,11 +35,20 @@ _PROGRESS = (
 )
 
 
+_SHAPE = ("buffer_size", "n_envs", "optimize_memory_usage")  # of one of SB3's buffers
+_STORED = ("policy", "policy.optimizer")
+#: Plain attributes that SB3, `NatureDQN` and the zoo's manager set after the constructor
+_SET_LATER = (
+    *("n_envs", "batch_norm_stats", "batch_norm_stats_target", "sb3_nature_format", "first_settings", "_loaded_ours"),
+    *("_asked_of_replay", "_engine", "_interleaved_env", "algorithm", "run_settings", "evaluation_score"),
+)
+
+
 def _platform(model: NatureDQN) -> dict[str, Any]:
     """Return what must be the same for a resumed run to match an unbroken one to the bit."""
     plan = model.plan
     processor = processor_kind() if model.device.type == "cpu" else model.device.type
-    return {"processor": processor, "threads": plan.threads, "precision": plan.precision}
+    return {"processor": processor, "threads": plan.threads, "precision": plan.precision, "timetable": plan.timetable}
 
 
 def _identity(model: NatureDQN) -> dict[str, Any]:
@@ -43,6 +58,53 @@ def _identity(model: NatureDQN) -> dict[str, Any]:
         "optimizer": type(model.policy.optimizer).__name__,
         "weight shapes": [list(weight.shape) for weight in model.q_net.state_dict().values()],
     }
+
+
+def _own_state(model: NatureDQN) -> dict[str, Any]:
+    """Return what a subclass or an objective has added: plain attributes, and what SB3's `save` would take of torch."""
+    usual = {*vars(NatureDQN(model.policy_class, None, _init_setup_model=False)), *_SET_LATER}  # type: ignore[arg-type]
+    added = {name: value for name, value in vars(model).items() if name not in usual}
+    holders, tensors = model._get_torch_save_params()
+    objective = getattr(model.objective, "objective", None)
+    return {
+        "plain": {name: value for name, value in added.items() if is_plain(value)},
+        "generators": attributes(SimpleNamespace(**added))["generators"],
+        "state_dicts": {name: recursive_getattr(model, name).state_dict() for name in holders if name not in _STORED},
+        "tensors": {name: recursive_getattr(model, name) for name in tensors},
+        "objective": objective.state_dict() if hasattr(objective, "state_dict") else None,  # type: ignore[union-attr]
+    }
+
+
+def _restore_own_state(model: NatureDQN, state: dict[str, Any]) -> None:
+    set_attributes(model, {"plain": state["plain"], "generators": state["generators"], "holders": {}})
+    for name, each in state["state_dicts"].items():
+        recursive_getattr(model, name).load_state_dict(each)
+    for name, value in state["tensors"].items():
+        if value is not None:
+            recursive_getattr(model, name).data.copy_(value)
+    if state["objective"] is not None:
+        model.objective.objective.load_state_dict(state["objective"])
+
+
+def _changed_settings(model: NatureDQN, saved: dict[str, Any]) -> dict[str, Any]:
+    """Return the run's first values of the settings in which this model differs, or refuse one that cannot change."""
+    changed = {name: was for name, was in saved["first"].items() if model.first_settings.get(name, was) != was}
+    for name, was in changed.items():
+        if settings.ALGORITHM[name].fixed and name != "optimizer":  # the optimiser's class is compared instead
+            raise settings.refuse_change(name, model.first_settings[name], was)
+    return changed
+
+
+def _restore_settings(model: NatureDQN, saved: dict[str, Any], changed: dict[str, Any]) -> None:
+    """Keep what callbacks had changed, but for the settings that the new model was given another value of."""
+    for name, value in saved["now"].items():
+        if name not in changed and value != saved["first"].get(name, value):
+            setattr(model, name, tuple(value) if isinstance(value, list) else value)
+    model._convert_train_freq()
+    for name, was in changed.items():
+        print(f"`{name}` changes from {was} to {model.first_settings[name]}.")
+    if "optimizer_kwargs" in changed:
+        use_own_arguments(model.policy.optimizer)
 
 
 def write_checkpoint(model: NatureDQN, folder: Path) -> None:
@@ -57,6 +119,8 @@ def write_checkpoint(model: NatureDQN, folder: Path) -> None:
     sections = {
         "identity": _identity(model),
         "platform": _platform(model),
+        "settings": {"first": model.first_settings, "now": settings.plain_values(vars(model))},
+        "own": _own_state(model),
         "progress": {name: getattr(model, name) for name in _PROGRESS},
         "recent_episodes": list(model.ep_info_buffer or ()),
         "policy": dict(model.policy.state_dict()),
@@ -90,12 +154,19 @@ def drop_replay(folder: Path) -> None:
 
 
 def restore_replay(model: NatureDQN, replay: dict[str, Any] | None) -> bool:
-    """Fill the model's buffer, and return True, if the saved replay is of its kind and size."""
+    """Fill the model's buffer with the newest steps that fit, and return True, if the saved replay is of its kind."""
+    if type(model.replay_buffer) is FrameReplayBuffer and "observations" in (replay or {}).get("columns", ()):
+        compressed, model.replay_buffer_class = model.replay_buffer, ArrayReplayBuffer  # as releases up to 0.4 chose
+        model.replay_buffer = make_replay_buffer(model)  # type: ignore[assignment]
+        if not model.replay_buffer.fits(replay):  # type: ignore[attr-defined]
+            model.replay_buffer, model.replay_buffer_class = compressed, FrameReplayBuffer
     buffer = model.replay_buffer
     if replay is not None and isinstance(buffer, ColumnReplayBuffer) and buffer.fits(replay):
         buffer.load_state_dict(replay)
-    elif replay is not None and replay.get("plain", {}).get("buffer_size") == buffer.buffer_size:
+    elif replay is not None and all(replay.get("plain", {}).get(name) == getattr(buffer, name) for name in _SHAPE):
+        own = {name: getattr(buffer, name) for name in ("n_steps", "gamma") if hasattr(buffer, name)}
         set_attributes(buffer, replay)
+        vars(buffer).update(own)
     else:
         return False
     return True
@@ -110,6 +181,7 @@ def restore(model: NatureDQN, checkpoint: dict[str, Any]) -> None:
                 f"The checkpoint has {name} {checkpoint['identity'][name]}, but the model has {value}. "
                 "Make the model with the run's own env and settings."
             )
+    changed = _changed_settings(model, checkpoint["settings"]) if "settings" in checkpoint else {}
     if not restore_replay(model, checkpoint["replay"]):
         if checkpoint["replay"] is not None:
             raise CheckpointError("The checkpoint's replay is of another size or kind. Use the run's own buffer_size.")
@@ -117,6 +189,9 @@ def restore(model: NatureDQN, checkpoint: dict[str, Any]) -> None:
     model.policy.load_state_dict(checkpoint["policy"])
     model.policy.optimizer.load_state_dict(checkpoint["optimizer"])
     vars(model).update(checkpoint["progress"])
+    if "settings" in checkpoint:  # from format 3 on
+        _restore_settings(model, checkpoint["settings"], changed)
+        _restore_own_state(model, checkpoint["own"])
     model.ep_info_buffer = deque(checkpoint["recent_episodes"], maxlen=model._stats_window_size)
     model.ep_success_buffer = deque(maxlen=model._stats_window_size)
     model.callback_states = checkpoint["callbacks"]
@@ -125,7 +200,10 @@ def restore(model: NatureDQN, checkpoint: dict[str, Any]) -> None:
         model._last_obs = None
         model.env.seed((model.seed or 0) + model.num_timesteps)
     if (now := _platform(model)) != checkpoint["platform"]:
-        print(f"The checkpoint was made with {checkpoint['platform']} and goes on with {now}: rounding will differ.")
+        changes = [
+            f"{name} {was} is now {now[name]}" for name, was in checkpoint["platform"].items() if was != now[name]
+        ]
+        print(f"Rounding will differ from an unbroken run's: {', '.join(changes) or 'this is another release'}.")
 
     streams = checkpoint["random"]
     random.setstate(streams["python"])

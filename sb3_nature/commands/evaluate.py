@@ -1,6 +1,6 @@
 """`sb3-nature evaluate`: a run's score by the paper's protocol."""
 
-import json
+from contextlib import closing
 from statistics import fmean, pstdev
 from typing import Any
 
@@ -8,34 +8,51 @@ from tqdm import tqdm
 
 from sb3_nature import reference
 from sb3_nature.arena import Arena
+from sb3_nature.protocol import STEP_CAP
 from sb3_nature.runs import names
 from sb3_nature.runs.folder import Run
-from sb3_nature.system.files import write_text
-from sb3_nature.zoo.agents import Agent
+from sb3_nature.runs.scores import GAMES, weights_checksum, write_evaluation
+from sb3_nature.vec_envs.scoring import Game
+from sb3_nature.zoo.agents import Agent, load_agent
 
-FORMAT = 1
+FORMAT = 2
 
 
-def evaluate(
-    run: Run, agent: Agent, episodes: int = 30, seed: int = 0, best: bool = False, epsilon: float | None = None
-) -> dict[str, Any]:
-    """Play whole games, write the result to the run's `evaluation.json`, and return it."""
-    epsilon = agent.epsilon if epsilon is None else epsilon
-    arena = Arena(agent.make_env)
-    with tqdm(total=episodes, unit="game", leave=False, delay=1, mininterval=1) as bar:
+def _play(agent: Agent, episodes: int, seed: int, epsilon: float) -> list[Game]:
+    with (
+        closing(Arena(agent.make_env)) as arena,
+        tqdm(total=episodes, unit="game", leave=False, delay=1, mininterval=1) as bar,
+    ):
 
         def watch(finished: int) -> bool:
             if finished > bar.n:
                 bar.update(finished - bar.n)
             return True
 
-        games = arena.play(agent.model, episodes, epsilon, [seed], watch) or []
-    arena.close()
+        return arena.play(agent.model, episodes, epsilon, [seed], watch) or []
+
+
+def evaluate(
+    run: Run,
+    episodes: int = GAMES,
+    seed: int = 0,
+    best: bool = False,
+    epsilon: float | None = None,
+    enough_games: int = GAMES,
+) -> dict[str, Any]:
+    """Play whole games, print the result, write it to the run's folder, and return it.
+
+    :param enough_games: the fewest that make the run's score
+    """
+    checksum, agent = weights_checksum(run.model(best)), load_agent(run, best)
+    epsilon = agent.epsilon if epsilon is None else epsilon
+    games = _play(agent, episodes, seed, epsilon)
     scores = [game.score for game in games]
     result = {
         "format": FORMAT,
         "env": run.env_id,
         "model": run.model(best).name,
+        "weights_checksum": checksum,
         "steps": agent.model.num_timesteps,
         "run_steps": run.status().get("steps"),
         "seed": seed,
@@ -46,11 +63,21 @@ def evaluate(
         "scores": scores,
         "frames": [game.frames for game in games],
     }
-    write_text(run.folder / names.EVALUATION, json.dumps(result, indent=1) + "\n")
+    standard = not best and epsilon == agent.epsilon and episodes >= enough_games
+    is_score = write_evaluation(run, result, standard)
+    print(_summary(run.game, result))
+    if not agent.atari and (capped := sum(game.steps == STEP_CAP for game in games)):
+        print(f"  {capped} of the games reached {STEP_CAP:,} steps, where games with no time limit are stopped")
+    if not agent.model._n_updates:
+        print("  This model has learned nothing: its run ended before the first update.")
+    print(f"Wrote {run.folder / names.EVALUATION}")
+    if not (is_score and standard):
+        rule = f"of the last model at epsilon {agent.epsilon:g}, with at least {enough_games} games"
+        print(f"Reports do not use this. A run's score is its first evaluation {rule}, or a later one with more.")
     return result
 
 
-def summary(game: str, result: dict[str, Any]) -> str:
+def _summary(game: str, result: dict[str, Any]) -> str:
     scores = result["scores"]
     lines = [
         f"{result['model']} at step {result['steps']:,}, {len(scores)} games at epsilon {result['epsilon']:g}",

@@ -125,7 +125,7 @@ def index(pixels: np.ndarray, windows: np.ndarray) -> tuple[np.ndarray, list[np.
 def _rows_under(contents: np.ndarray, taps: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct input rows under a group of taps, and (taps, patches), the place of each use.
 
-    Places count the pairs of one of those rows and a tap.
+    `place = distinct_row * len(taps) + tap` is the row of the products at which a patch finds that tap's share.
     """
     place_of_row = np.full(n_rows, -1, np.int32)
     rows, places, count = np.empty(n_rows + 1, np.uint32), np.empty((len(taps), len(contents)), np.uint32), 0
@@ -133,7 +133,8 @@ def _rows_under(contents: np.ndarray, taps: np.ndarray, n_rows: int) -> tuple[np
         for patch in range(len(contents)):
             row = rows[np.uintp(count)] = contents[patch, tap]
             new = place_of_row[row] < 0
-            place = place_of_row[row] = place_of_row[row] + new * (count + 1)  # a branch would be mispredicted
+            # This is `if new: place_of_row[row] = count`, without a branch that would often be mispredicted.
+            place = place_of_row[row] = place_of_row[row] + new * (count + 1)
             places[i, patch] = place * len(taps) + i
             count += new
     return rows[:count], places

@@ -83,6 +83,7 @@ def _column_bits(a: np.ndarray, top: int, left: int, bits: np.ndarray) -> int:
 
 @kernel
 def _all(rows: np.ndarray) -> int:
+    """Return a set, as bits, that holds every one of these rows."""
     return -1 if len(rows) == TILE else (1 << len(rows)) - 1
 
 
@@ -108,7 +109,7 @@ def _multiply(zero: Any, a: _Left, b: Tile, out: np.ndarray, column: int, ahead:
             remaining &= remaining - 1
             factor = a.matrix[row, np.uintp(a.left + k)]
             total = add_scaled(total, factor, load(zero, right_factor, b_top + k, b_left))
-            if width_of(zero) < TILE:  # one narrow sum alone would wait for each of its additions
+            if width_of(zero) < TILE:  # use two sums in turn, or each addition would wait for the one before
                 total, other = other, total
         store(add_scaled(total, 1.0, other) if width_of(zero) < TILE else total, out, out_row, column)
 
@@ -183,7 +184,7 @@ def dot(a: np.ndarray, b: np.ndarray) -> np.float32:
 
 @kernel
 def relu(values: np.ndarray) -> None:
-    """A comparison would become a masked store, which is ten times as slow on AMD's processors."""
+    """Set negative values to 0, in place. `max(x, 0)` would become a masked store, ten times as slow on AMD."""
     for i in range(len(values)):
         values[i] = (values[i] + abs(values[i])) * np.float32(0.5)
 
@@ -214,7 +215,7 @@ def transpose(source: np.ndarray, top: int, left: int, out: np.ndarray) -> None:
 
 @kernel
 def _row_times_transposed(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-    """The time goes into reading `b`, so only the cache lines that meet a nonzero are read."""
+    """Set `out = a @ b.T` for one row `a`. The time goes into reading `b`, so it is read only where `a` is not 0."""
     zero, starts, count = zeros(LANES), np.empty(a.shape[1], np.intp), 0
     for start in range(0, a.shape[1], LANES):
         starts[count] = start

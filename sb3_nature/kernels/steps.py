@@ -12,7 +12,8 @@ from sb3_nature.kernels import kernel
 from sb3_nature.kernels.products import has_row
 from sb3_nature.kernels.vectors import floats_at
 
-_MOVING, _STOPPED, _BLANK = range(3)  # a unit whose means are 0 is stopped; if its squares are too, it is blank
+# What an Adam step must do for a unit with no gradient: all of it, only let its squares decay, or nothing
+_MOVING, _STOPPED, _BLANK = range(3)
 _NEGLIGIBLE = np.float32(2**-24)  # of the learning rate
 
 
@@ -24,7 +25,7 @@ class Units(NamedTuple):
 
     weight: int  #: its row in the table, or -1 for none
     with_gradient: np.ndarray  #: as bits
-    states: np.ndarray  #: uint8, kept from step to step. Zeros are right for any optimiser, and give the same result.
+    states: np.ndarray  #: uint8, kept from step to step. All `_MOVING` is always safe, and gives the same result.
 
 
 @kernel
@@ -49,7 +50,7 @@ def _has_momentum(means: np.ndarray, squares: np.ndarray, floor: np.float32) -> 
 
 @kernel
 def adam(table: np.ndarray, lr: float, beta1: float, beta2: float, eps: float, units: Units) -> None:
-    """A row ends with the address of its count of steps."""
+    """Take one step of `torch.optim.Adam`. Each row of the table ends with the address of its count of steps."""
     mean_share, kept, square_share = np.float32(1 - beta1), np.float32(beta2), np.float32(1 - beta2)
     for number, row in enumerate(table):
         count = carray(floats_at(row[5]), 1)

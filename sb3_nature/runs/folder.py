@@ -4,30 +4,33 @@ import json
 import os
 import shlex
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import filelock
 import yaml
 
+from sb3_nature import reference
 from sb3_nature.errors import UserError
 from sb3_nature.protocol import game_name
 from sb3_nature.runs import names
 from sb3_nature.system.files import write_text
+from sb3_nature.system.locks import holding
+from sb3_nature.system.yaml_text import load_yaml
 
 STATUS_FORMAT = 1
 
 
 class _ArgsLoader(yaml.CSafeLoader):
-    """Reads the zoo's `args.yml`, which has Python tags, without running anything in it."""
+    """Reads the zoo's `args.yml` and `config.yml`, which have Python tags, without running anything in them."""
 
 
 def _untagged(loader: Any, tag: str, node: yaml.Node) -> Any:
     items: Any = loader.construct_sequence(node, deep=True) if isinstance(node, yaml.SequenceNode) else tag
-    return dict(items[0]) if tag.endswith("OrderedDict") else items
+    if tag.startswith("name:"):
+        return tag.removeprefix("name:")
+    return dict(items[0]) if tag.endswith("OrderedDict") else tuple(items) if tag == "tuple" else items
 
 
 _ArgsLoader.add_multi_constructor("tag:yaml.org,2002:python/", _untagged)
@@ -85,13 +88,25 @@ class Run:
     def args(self) -> dict[str, Any]:
         """The zoo's command-line arguments."""
         path = self.params_folder / "args.yml"
-        try:
-            args = yaml.load(path.read_bytes(), _ArgsLoader)
-        except yaml.YAMLError as error:
-            raise UserError(f"{path} is damaged: {error}") from error
+        args = load_yaml(path.read_bytes(), str(path), _ArgsLoader)
         if not isinstance(args, dict) or "env" not in args:
             raise UserError(f"{path} is damaged: it names no env.")
         return args
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The run's record of its settings, to read. Classes stand as their names."""
+        path = self.params_folder / "config.yml"
+        found = load_yaml(path.read_bytes(), str(path), _ArgsLoader) if path.exists() else {}
+        if not isinstance(found, dict):
+            raise UserError(f"{path} is damaged: it has no settings.")
+        return found
+
+    @property
+    def is_atari(self) -> bool:
+        """Judged by the names alone, since asking Gymnasium would import the emulator."""
+        named = "NoFrameskip" in self.env_id or self.env_id.startswith("ALE/") or self.game in reference.scores()
+        return named or "Atari" in str(self.settings.get("env_wrapper"))
 
     @property
     def env_id(self) -> str:
@@ -119,12 +134,6 @@ class Run:
             return "unfinished" if state == "running" else state
         return "finished" if self.model_zip.exists() else "unfinished" if self.params_folder.exists() else "not started"
 
-    def evaluation(self) -> dict[str, Any]:
-        """Return `evaluation.json`, or nothing if the run has trained on since."""
-        result = read_json(self.folder / names.EVALUATION)
-        steps = self.status().get("steps")
-        return {} if steps and result.get("run_steps", steps) != steps else result
-
     def last_logged_step(self) -> int:
         """Return the step at which the newest game ended, reading only the end of the log."""
         if not (path := self.folder / names.ROLLING).exists():
@@ -138,15 +147,7 @@ class Run:
         status = {**self.status(), "format": STATUS_FORMAT, **changes}
         write_text(self.folder / names.STATUS, json.dumps(status, indent=1) + "\n")
 
-    @contextmanager
-    def held(self, wait_seconds: float = 0) -> Iterator[None]:
-        """Keep other processes from training in this folder. The system lets go if this one dies."""
-        lock = filelock.FileLock(self.folder / names.LOCK)
-        try:
-            lock.acquire(timeout=wait_seconds)
-        except filelock.Timeout as error:
-            raise UserError(f"{self.folder} is still being trained by another process. Stop that one first.") from error
-        try:
-            yield
-        finally:
-            lock.release()
+    def held(self, wait_seconds: float = 0) -> AbstractContextManager[None]:
+        """Keep other processes from training in this folder."""
+        taken = f"{self.folder} is still being trained by another process. Stop that one first."
+        return holding(self.folder / names.LOCK, wait_seconds, taken)

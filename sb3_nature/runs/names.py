@@ -5,9 +5,12 @@ HELD_OUT_Q = "held_out_q.csv"
 CURVES = "curves.png"
 PLOT = "plot.png"
 EVALUATION = "evaluation.json"
+SCORE = "score.json"
 STATUS = "run.json"
 LOCK = ".lock"
 CHECKPOINT = "checkpoint/state.npz"
-# These two are the zoo's, in its formats.
+STUDY = "sweep.json"  # in a sweep's folder
+# These are the zoo's, in its formats.
 PERIODIC_EVALUATIONS = "evaluations.npz"
 BEST_MODEL = "best_model.zip"
+REPLAY_PICKLE = "replay_buffer.pkl"

@@ -10,9 +10,9 @@ from typing import Any
 from sb3_nature.errors import UserError
 from sb3_nature.runs import names
 from sb3_nature.runs.folder import Run, read_json
+from sb3_nature.runs.scores import read_score
 from sb3_nature.system.files import write_text
 
-MANIFEST = "sweep.json"
 FORMAT = 1
 
 
@@ -57,21 +57,22 @@ class Cell:
         return run.state() == "finished" and run.status().get("planned_steps", self.steps) >= self.steps
 
     def is_done(self, study: Path, episodes: int) -> bool:
-        return self.is_trained(study) and len(self.run(study).evaluation().get("scores", ())) >= episodes
+        return self.is_trained(study) and len(read_score(self.run(study)).get("scores", ())) >= episodes
 
 
 def read_cells(study: Path) -> list[Cell]:
     """Return every cell that a sweep in this folder has planned."""
-    return [Cell(**cell) for cell in read_json(study / MANIFEST).get("cells", ())]
+    return [Cell(**cell) for cell in read_json(study / names.STUDY).get("cells", ())]
 
 
 def add_cells(study: Path, cells: list[Cell]) -> None:
-    """Record the cells, unless one would go on with a run that was started with other settings."""
+    """Record the cells, unless a run of the same name, with whatever seed, was started with other settings."""
     known = {cell.key: cell for cell in read_cells(study)}
-    for cell in cells:
-        changed = cell.key in known and known[cell.key].fingerprint != cell.fingerprint
+    wanted = {(cell.env, cell.setting): cell.fingerprint for cell in cells}
+    for cell in [each for each in known.values() if wanted.get(each.key[:2], each.fingerprint) != each.fingerprint]:
         run = cell.run(study)
-        if changed and (run.state() == "finished" or (run.folder / names.CHECKPOINT).exists()):
+        if run.state() == "finished" or (run.folder / names.CHECKPOINT).exists():
             raise UserError(f"The settings of `{cell}` have changed since it was started in {study}. Give another -f.")
-        known[cell.key] = cell
-    write_text(study / MANIFEST, json.dumps({"format": FORMAT, "cells": [*map(asdict, known.values())]}) + "\n")
+        del known[cell.key]
+    known |= {cell.key: cell for cell in cells}
+    write_text(study / names.STUDY, json.dumps({"format": FORMAT, "cells": [*map(asdict, known.values())]}) + "\n")

@@ -11,28 +11,43 @@ import numpy as np
 import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
+CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 
 
-def _cgroup_values(v2_name: str, v1_controller: str, v1_name: str) -> list[list[str]]:
-    """Return the words of a control file in each group that holds this process, parents included."""
-    membership = Path("/proc/self/cgroup")
-    files = []
-    for line in membership.read_text().splitlines() if membership.exists() else []:
+def _cgroups(v1_controller: str) -> list[Path]:
+    """Return the folder of each control group that holds this process, parents included."""
+    folders = []
+    for line in CGROUP_MEMBERSHIP.read_text().splitlines() if CGROUP_MEMBERSHIP.exists() else []:
         _, controllers, group = line.split(":", 2)
-        groups = [Path(group.lstrip("/")), *Path(group.lstrip("/")).parents]
-        if not controllers:
-            files += [CGROUP_ROOT / each / v2_name for each in groups]
-        elif v1_controller in controllers.split(","):
-            files += [CGROUP_ROOT / v1_controller / each / v1_name for each in groups]
-    return [words for file in files if file.exists() and (words := file.read_text().split())[0].isdigit()]
+        if not controllers or v1_controller in controllers.split(","):
+            root, own = CGROUP_ROOT / (v1_controller if controllers else ""), Path(group.lstrip("/"))
+            folders += [root / each for each in (own, *own.parents)]
+    return folders
+
+
+def _words(folder: Path, *names: str) -> list[str]:
+    """Return the words in those of a group's files that exist. Versions 1 and 2 name them differently."""
+    return [word for name in names if (folder / name).exists() for word in (folder / name).read_text().split()]
 
 
 def usable_cores() -> int:
     """Return the cores left by `taskset`, a batch scheduler and a container's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for quota, *period in _cgroup_values("cpu.max", "cpu", "cpu.cfs_quota_us"):
-        cores = min(cores, -(-int(quota) // int(period[0] if period else 100_000)))
+    for folder in _cgroups("cpu"):
+        match _words(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period, *_] if quota.isdigit():
+                cores = min(cores, math.ceil(int(quota) / int(period)))
     return cores
+
+
+def _room_in_groups(own_use: int) -> Iterator[int]:
+    """Yield each group's limit less what all its processes use. Cached files give way, so they do not count."""
+    for folder in _cgroups("memory"):
+        if (limit := _words(folder, "memory.max", "memory.limit_in_bytes")) and limit[0].isdigit():
+            used, words = _words(folder, "memory.current", "memory.usage_in_bytes"), _words(folder, "memory.stat")
+            stat = dict(zip(words[::2], words[1::2], strict=False))
+            cached = sum(int(stat.get(f"total_{name}", stat.get(name, 0))) for name in ("active_file", "inactive_file"))
+            yield int(limit[0]) - (int(used[0]) - cached if used else own_use)
 
 
 def allowed_threads() -> int:
@@ -46,8 +61,7 @@ def free_memory() -> int:
     """Return the bytes that this process can still take, within the machine, its container and `ulimit -v`."""
     process = psutil.Process()
     used = process.memory_info()
-    room = [psutil.virtual_memory().available]
-    room += [int(limit) - used.rss for (limit,) in _cgroup_values("memory.max", "memory", "memory.limit_in_bytes")]
+    room = [psutil.virtual_memory().available, *_room_in_groups(used.rss)]
     if hasattr(psutil, "RLIMIT_AS") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
         room.append(limit - used.vms)
     return max(min(room), 0)
@@ -66,10 +80,12 @@ def has_native_bf16() -> bool:
 
 
 def processor_kind() -> str:
-    """Return a name for the instructions that torch uses here. Rounding can differ between kinds."""
+    """Return a name such as `x86_64 znver3 AVX2`. Numba and torch choose their code by it, so rounding can differ."""
     import torch as th
+    from llvmlite.binding import get_host_cpu_name
 
-    return f"{platform.machine()} {th.backends.cpu.get_cpu_capability()}{' BF16' if has_native_bf16() else ''}"
+    instructions = th.backends.cpu.get_cpu_capability() + " BF16" * has_native_bf16()
+    return f"{platform.machine()} {os.environ.get('NUMBA_CPU_NAME') or get_host_cpu_name()} {instructions}"
 
 
 @contextmanager

@@ -31,6 +31,18 @@ def as_agent_sees(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -
     return vec_env
 
 
+def refuse_skipping_twice(env: VecEnv) -> None:
+    """SB3's Atari wrappers repeat each action, whatever the emulator or another wrapper does already."""
+    if not (env.has_attr("ale") and env.has_attr("_skip") and (repeats := env.get_attr("_skip", 0)[0]) > 1):
+        return
+    inner = env.get_attr("frame_skip" if env.has_attr("game_record") else "_frameskip", 0)[0]
+    if inner != 1:
+        raise UserError(
+            f"This env would skip frames twice: {inner} by itself, times {repeats} in SB3's AtariWrapper. Use a "
+            "NoFrameskip id, or `frameskip: 1` in env_kwargs, or sb3_nature.wrappers.NatureAtari alone."
+        )
+
+
 def has_time_limit(env: VecEnv) -> bool:
     """An Atari game's is the emulator's own."""
     return env.has_attr("ale") or env.has_attr("_max_episode_steps")

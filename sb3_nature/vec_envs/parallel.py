@@ -2,8 +2,10 @@
 
 import multiprocessing.util
 import sys
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import pairwise
 from multiprocessing.connection import Connection
 from operator import attrgetter, methodcaller
@@ -14,17 +16,20 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper, VecEnvIndices, VecEnvStepReturn
 
+from sb3_nature.errors import UserError
 from sb3_nature.system.machine import usable_cores
-from sb3_nature.system.signals import ignore_signals
+from sb3_nature.system.signals import ignore_signals, noting_signals
 from sb3_nature.vec_envs.serial import SerialVecEnv
 
 #: From this many emulators on, other processes repay the messages to them
 ENVS_WORTH_SPREADING = 4
+_CLOSING_SECONDS, _HUNG_SECONDS = 10, 0.5  # for a worker to close its envs, and to answer a request that was given up
 
 
-def _serve(pipe: Connection, parent_end: Connection, env_fns: CloudpickleWrapper) -> None:
+def _serve(pipe: Connection, parents_ends: list[Connection], env_fns: CloudpickleWrapper) -> None:
     """Answer each `(function, args)` with `function(envs, *args)` until the parent closes the pipe or dies."""
-    parent_end.close()
+    for end in parents_ends:
+        end.close()
     ignore_signals()
     envs = None
     with suppress(EOFError, ConnectionError):
@@ -35,6 +40,8 @@ def _serve(pipe: Connection, parent_end: Connection, env_fns: CloudpickleWrapper
             except Exception as error:
                 answer = error
             pipe.send(answer)
+    if envs:
+        envs.close()
 
 
 def _step(envs: DummyVecEnv, actions: list[Any]) -> VecEnvStepReturn:
@@ -56,6 +63,57 @@ def join(parts: Sequence[Any]) -> Any:
     return np.concatenate(parts)
 
 
+@dataclass
+class _Worker:
+    process: Any
+    pipe: Connection
+    share: slice  #: of the envs
+    owes_answer: bool = False
+
+    def __str__(self) -> str:
+        return f"The env worker with process id {self.process.pid} (envs {self.share.start} to {self.share.stop - 1})"
+
+    def _death(self) -> UserError:
+        self.process.join(_HUNG_SECONDS)
+        code = self.process.exitcode or 0
+        cause = f"signal {-code}" if code < 0 else f"exit code {code}"
+        return UserError(f"{self} has died ({cause}). Likely causes: too little memory, or a crash in the env.")
+
+    def send(self, request: Any) -> None:
+        if self.owes_answer:  # to a request that an exception cut short. It must not pass for the next one's.
+            self.receive()
+        try:
+            self.pipe.send(request)
+        except ConnectionError as error:
+            raise self._death() from error
+        self.owes_answer = True
+
+    def receive(self) -> Any:
+        try:
+            answer = self.pipe.recv()
+        except (EOFError, ConnectionError) as error:
+            raise self._death() from error
+        self.owes_answer = False
+        return answer
+
+
+def _dismiss(workers: list[_Worker]) -> None:
+    """Ask the workers to end, and kill those that hang."""
+    with noting_signals(lambda _: None):  # one more Ctrl-C would leave a worker that Python waits for as it exits
+        for worker in workers:
+            with suppress(OSError):
+                worker.pipe.send(None)
+        started = time.monotonic()
+        for worker in workers:
+            hung = worker.owes_answer and not worker.pipe.poll(max(started + _HUNG_SECONDS - time.monotonic(), 0))
+            worker.pipe.close()
+            worker.process.join(0 if hung else max(started + _CLOSING_SECONDS - time.monotonic(), 0))
+            if worker.process.is_alive():
+                print(f"{worker} does not answer, and is killed.", file=sys.stderr)
+                worker.process.kill()
+                worker.process.join()
+
+
 class ParallelVecEnv(VecEnv):
     """Like `SubprocVecEnv`, with a process per core in place of one per env, and so fewer messages a step.
 
@@ -68,33 +126,24 @@ class ParallelVecEnv(VecEnv):
         per_worker = -(-len(env_fns) // usable_cores())
         self._shares = [slice(*ends) for ends in pairwise([*range(0, len(env_fns), per_worker), len(env_fns)])]
         context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        self._pipes: list[Connection] = []
-        self._workers = []
+        self._workers: list[_Worker] = []
         for share in self._shares:
             ours, theirs = context.Pipe()
-            self._workers.append(
-                context.Process(target=_serve, args=(theirs, ours, CloudpickleWrapper(env_fns[share])))
-            )
-            self._workers[-1].start()
-            self._pipes.append(ours)
+            inherited = [ours, *(worker.pipe for worker in self._workers)]
+            process = context.Process(target=_serve, args=(theirs, inherited, CloudpickleWrapper(env_fns[share])))
+            process.start()
+            self._workers.append(_Worker(process, ours, share))
             theirs.close()
         # At exit `multiprocessing` waits for its children, so they must be told to end first.
-        self._finalize = multiprocessing.util.Finalize(self, self._dismiss, (self._pipes,), exitpriority=0)
+        self._finalize = multiprocessing.util.Finalize(self, _dismiss, (self._workers,), exitpriority=0)
         super().__init__(len(env_fns), *self._ask(attrgetter("observation_space", "action_space"))[0])
 
-    @staticmethod
-    def _dismiss(pipes: list[Connection]) -> None:
-        for pipe in pipes:
-            with suppress(OSError):
-                pipe.send(None)
-            pipe.close()
-
     def _send(self, function: Callable[..., Any], *per_env: Sequence[Any]) -> None:
-        for pipe, share in zip(self._pipes, self._shares, strict=True):
-            pipe.send((function, [values[share] for values in per_env]))
+        for worker in self._workers:
+            worker.send((function, [values[worker.share] for values in per_env]))
 
     def _receive(self) -> list[Any]:
-        answers = [pipe.recv() for pipe in self._pipes]
+        answers = [worker.receive() for worker in self._workers]
         for answer in answers:
             if isinstance(answer, Exception):
                 raise answer
@@ -106,16 +155,18 @@ class ParallelVecEnv(VecEnv):
 
     def map_envs(self, function: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Return `function(env, *arguments[i])` for each env."""
-        for pipe, share in zip(self._pipes, self._shares, strict=True):
-            pipe.send((_on_envs, (function, arguments[share])))
+        for worker in self._workers:
+            worker.send((_on_envs, (function, arguments[worker.share])))
         return [value for answer in self._receive() for value in answer]
 
     def _call(self, indices: VecEnvIndices, method: str, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of `DummyVecEnv` that takes `indices`, in the workers that hold those envs."""
         wanted = list(self._get_indices(indices))
         held = [[index for index in wanted if share.start <= index < share.stop] for share in self._shares]
-        for pipe, share, own in zip(self._pipes, self._shares, held, strict=True):
-            pipe.send((methodcaller(method, *args, indices=[index - share.start for index in own], **kwargs), ()))
+        for worker, own in zip(self._workers, held, strict=True):
+            worker.send(
+                (methodcaller(method, *args, indices=[index - worker.share.start for index in own], **kwargs), ())
+            )
         found: dict[int, Any] = {}
         for own, answer in zip(held, self._receive(), strict=True):
             found.update(zip(own, answer or (), strict=False))
@@ -136,11 +187,7 @@ class ParallelVecEnv(VecEnv):
         return join(observations), join(rewards), join(dones), [info for part in infos for info in part]
 
     def close(self) -> None:
-        if self._finalize.still_active():
-            self._ask(methodcaller("close"))
-            self._finalize()
-            for worker in self._workers:
-                worker.join()
+        self._finalize()
 
     def get_images(self) -> list[np.ndarray | None]:
         return [image for part in self._ask(methodcaller("get_images")) for image in part]

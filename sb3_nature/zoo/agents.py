@@ -10,13 +10,12 @@ from rl_zoo3.utils import create_test_env, get_saved_hyperparams
 from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_nature.dqn import NatureDQN
-from sb3_nature.errors import UserError
+from sb3_nature.errors import UserError, opening_model
 from sb3_nature.protocol import EVALUATION_EPSILON, FRAME_CAP
 from sb3_nature.runs.folder import Run
 from sb3_nature.runs.model_zips import is_ours
 from sb3_nature.vec_envs import SerialVecEnv
-from sb3_nature.zoo.config import is_atari
+from sb3_nature.zoo.config import algorithm_of, is_atari
 
 
 class Agent(NamedTuple):
@@ -39,7 +38,9 @@ def load_agent(run: Run, best: bool = False) -> Agent:
     path, atari = run.model(best), is_atari(run.env_id)
     # Schedules are pickled functions, which another version of Python may not read, and playing needs none.
     unscheduled = {"learning_rate": 0.0, "lr_schedule": None, "exploration_schedule": None}
-    model = (NatureDQN if is_ours(path) else DQN).load(path, device="cpu", custom_objects=unscheduled, buffer_size=1)
+    kind = algorithm_of(path) if is_ours(path) else DQN
+    with opening_model(path):
+        model = kind.load(path, device="cpu", custom_objects=unscheduled, buffer_size=1)
 
     def make_env(**extra: Any) -> VecEnv:
         hyperparams, stats_path = get_saved_hyperparams(str(run.params_folder), test_mode=True)

@@ -1,6 +1,5 @@
 """Deciding whether a zoo run is ours, and checking its settings before anything is written."""
 
-import difflib
 import importlib
 import importlib.util
 import inspect
@@ -10,15 +9,17 @@ from typing import Any
 import gymnasium as gym
 import rl_zoo3
 from stable_baselines3 import DQN
+from stable_baselines3.common.policies import BasePolicy
 
-from sb3_nature import settings
+from sb3_nature import losses, settings
+from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import UserError
 from sb3_nature.protocol import game_name
-from sb3_nature.runs.model_zips import is_ours
-from sb3_nature.settings import anything, number, optional, whole
+from sb3_nature.runs.model_zips import is_ours, plain_attributes
+from sb3_nature.settings import Setting, number
 from sb3_nature.zoo import config_files
+from sb3_nature.zoo.dotted import dotted_name
 
-ALGORITHM_RULES = {name: each.rule for name, each in settings.ALGORITHM.items()}
 ZOO_FILE = Path(rl_zoo3.__file__).with_name("hyperparams") / "dqn.yml"
 
 
@@ -32,27 +33,13 @@ def _numbers(value: Any) -> Any:
     return int(read) if isinstance(value, str) and isinstance(read, float) and read.is_integer() else read
 
 
-def _import_class(key: str, dotted: Any) -> Any:
-    if not isinstance(dotted, str):
-        return dotted
-    module_name, _, name = dotted.rpartition(".")
-    try:
-        module = importlib.import_module(module_name)
-    except (ImportError, ValueError) as error:
-        raise settings.refuse(key, dotted, f"a class that can be imported ({error})") from error
-    if not hasattr(module, name):
-        nearest = difflib.get_close_matches(name, dir(module), n=1, cutoff=0)[0]
-        raise settings.refuse(key, dotted, f"a class that exists; the nearest is {module_name}.{nearest}")
-    return getattr(module, name)
-
-
 def _classes(key: str, value: Any) -> Any:
     """Check a list of wrappers or callbacks, each a dotted name or `{name: arguments}`."""
     for entry in [] if value is None else value if isinstance(value, list) else [value]:
         dotted, arguments = next(iter(entry.items())) if isinstance(entry, dict) and entry else (entry, {})
         if not isinstance(arguments, dict) or (isinstance(entry, dict) and len(entry) != 1):
             raise settings.refuse(key, entry, "a class, with its arguments indented below it")
-        kind = _import_class(key, dotted)
+        kind = settings.import_class(key, dotted)
         parameters = inspect.signature(kind).parameters if isinstance(kind, type) else {}
         if arguments and not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             settings.refuse_unknown(arguments, set(parameters) - {"env", "venv"}, kind.__name__)
@@ -60,9 +47,12 @@ def _classes(key: str, value: Any) -> Any:
 
 
 def _policy(key: str, value: Any) -> Any:
-    if not isinstance(value, str):
+    if not isinstance(value := dotted_name(value), str):
         raise settings.refuse(key, value, "the name of a policy, such as sb3_nature.policies.NaturePolicy")
-    _import_class(key, value) if "." in value else settings.one_of(*DQN.policy_aliases)(key, value)
+    if "." not in value:
+        return settings.one_of(*DQN.policy_aliases)(key, value)
+    if not (isinstance(kind := settings.import_class(key, value), type) and issubclass(kind, BasePolicy)):
+        raise settings.refuse(key, value, "a DQN policy, such as sb3_nature.policies.NaturePolicy")
     return value
 
 
@@ -73,7 +63,7 @@ def _learning_rate(key: str, value: Any) -> Any:
 
 
 def _train_freq(key: str, value: Any) -> Any:
-    read = ALGORITHM_RULES[key](key, value)
+    read = settings.ALGORITHM[key].rule(key, value)
     return list(read) if isinstance(read, tuple) else read
 
 
@@ -83,47 +73,89 @@ def _arguments(key: str, value: Any) -> Any:
     return _numbers(value)
 
 
-#: The keys that the manager turns into callbacks
-RUN_RULES: dict[str, settings.Rule] = {
-    "target_score": optional(number()),
-    "target_statistic": settings.one_of("mean", "min"),
-    "target_check_freq": whole(1),
-    "target_games": whole(1),
-    "show_above": optional(number()),
-}
-RULES: dict[str, settings.Rule] = {
-    **ALGORITHM_RULES,
-    **RUN_RULES,
+def _loss(key: str, value: Any) -> Any:
+    loss = _numbers(dotted_name(settings.ALGORITHM[key].rule(key, value)))
+    if loss not in losses.BUILT_IN:
+        losses.own_objective(loss)
+    return loss
+
+
+def algorithm_name(kind: type) -> str:
+    return settings.RUN["algorithm"].default if kind is NatureDQN else dotted_name(kind)
+
+
+def _algorithm(key: str, value: Any) -> str:
+    kind = settings.import_class(key, value)
+    if not (isinstance(kind, type) and issubclass(kind, NatureDQN) and isinstance(algorithm_name(kind), str)):
+        raise settings.refuse(key, value, "sb3_nature.NatureDQN, or a subclass of it in a module that can be imported")
+    try:
+        inspect.signature(kind).bind(policy=None, env=None, device=None, _init_setup_model=False)
+    except TypeError as error:
+        expected = (
+            "a class that SB3's `load` can make: pass *args and **kwargs on, and give each own argument a default"
+        )
+        raise settings.refuse(key, value, f"{expected} ({error})") from error
+    return algorithm_name(kind)
+
+
+def algorithm_of(model_zip: Path | str) -> type[NatureDQN]:
+    """Return the class that a zoo run trained this model with."""
+    file = model_zip if Path(model_zip).is_file() else f"{model_zip}.zip"
+    name = plain_attributes(file).get("algorithm")
+    return settings.import_class("algorithm", name) if isinstance(name, str) and "." in name else NatureDQN
+
+
+def own_arguments(algorithm: str) -> set[str]:
+    """Return the arguments that a subclass's constructors add to `NatureDQN`'s."""
+    kinds = settings.import_class("algorithm", algorithm).__mro__
+    constructors = [vars(kind)["__init__"] for kind in kinds[: kinds.index(NatureDQN)] if "__init__" in vars(kind)]
+    parameters = [each for function in constructors for each in [*inspect.signature(function).parameters.values()][1:]]
+    named = {each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
+    return named - {*inspect.signature(DQN).parameters, *SETTINGS}
+
+
+#: How a config writes the settings that hold classes, schedules or arguments
+_AS_IN_CONFIGS: dict[str, settings.Rule] = {
+    "algorithm": _algorithm,
     "policy": _policy,
     "learning_rate": _learning_rate,
     "train_freq": _train_freq,
-    "n_timesteps": whole(1),
-    "n_envs": whole(1, 1024),
-    "frame_stack": whole(1, 64),
-    "stats_window_size": whole(1),
-    "normalize": anything,
+    "loss": _loss,
     **dict.fromkeys(("env_wrapper", "vec_env_wrapper", "callback"), _classes),
     **dict.fromkeys(
         ("env_kwargs", "monitor_kwargs", "policy_kwargs", "replay_buffer_kwargs", "optimizer_kwargs"), _arguments
     ),
 }
-_OUR_KEYS = {*ALGORITHM_RULES, *RUN_RULES} - set(inspect.signature(DQN).parameters)
+SETTINGS = {
+    name: setting._replace(rule=_AS_IN_CONFIGS.get(name, setting.rule))
+    for name, setting in (settings.ALGORITHM | settings.RUN).items()
+}
+_OUR_KEYS = {*settings.OWN, *settings.CALLBACKS, "algorithm", "fine_tune"}
 
 
-def clean(block: dict[str, Any]) -> dict[str, Any]:
-    """Return a block with each value in its proper type, or raise `UserError`."""
-    cleaned = settings.clean(block, {name: settings.Setting(rule, None) for name, rule in RULES.items()})
-    for key in ("policy", "n_timesteps"):
+def layered(block: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Return the block with the changes on top. Of the two ways to time epsilon's decay, the later one holds."""
+    timings = {"exploration_fraction", "exploration_steps"}
+    overruled = timings if any(changes.get(name) is not None for name in timings) else ()
+    return {name: value for name, value in block.items() if name not in overruled} | changes
+
+
+def clean(block: dict[str, Any], whole_block: bool = True) -> dict[str, Any]:
+    """Return settings with each value in its proper type, or raise `UserError`. An empty value means none.
+
+    :param whole_block: they are all that a run gets, and not changes to others
+    """
+    algorithm = _algorithm("algorithm", block.get("algorithm") or NatureDQN)
+    table = SETTINGS | dict.fromkeys(own_arguments(algorithm), Setting(lambda _, value: _numbers(value), None))
+    settings.refuse_unknown(block, table)
+    empty = {name: None for name, value in block.items() if value is None and not table[name].default}
+    cleaned = settings.clean({name: value for name, value in block.items() if name not in empty}, table)
+    for key in ("policy", "n_timesteps") if whole_block else ():
         if key not in cleaned:
             raise UserError(
                 f"The config has no `{key}`. A game's block inherits nothing from `atari`: give it every setting."
             )
-    return cleaned
-
-
-def buffer_class(name: Any) -> Any:
-    """Import a dotted `replay_buffer_class`. The zoo would evaluate it where our package is unknown."""
-    return _import_class("replay_buffer_class", name) if isinstance(name, str) and "." in name else name
+    return cleaned if whole_block else cleaned | empty
 
 
 def is_atari(env_id: str) -> bool:
@@ -134,17 +166,18 @@ def _names_our_parts(source: str, env_id: str, params: dict[str, Any]) -> bool:
     if source.lower().endswith((".yml", ".yaml", ".py")):
         if not Path(source).is_file():
             raise UserError(f"There is no file {source}. Give a path, or a preset: {', '.join(config_files.PRESETS)}.")
-        # Other people's files are only looked at as text: they are the zoo's to run, and to complain about.
+        # Other people's Python is only looked at as text: it is the zoo's to run.
         text = Path(source).read_bytes().replace(b"\0", b"").decode(errors="ignore") + str(params)
         if not any(word in text for word in ("sb3_nature", *_OUR_KEYS)):
+            if not source.endswith(".py"):  # the zoo would answer a missing block with a traceback
+                config_files.block_for(source, env_id, is_atari(env_id))
             return False
     elif "/" in source or importlib.util.find_spec(source.partition(".")[0]) is None:
         raise UserError(
             f"`-conf {source}` is no preset, .yml or .py file, or module. "
             f"The presets are {', '.join(config_files.PRESETS)}."
         )
-    block = config_files.find_block(config_files.read_config(source), env_id, is_atari(env_id))
-    return _is_our_block({**(block or {}), **params})
+    return _is_our_block({**config_files.block_for(source, env_id, is_atari(env_id)), **params})
 
 
 def _is_our_block(block: dict[str, Any]) -> bool:

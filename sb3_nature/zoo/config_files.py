@@ -5,9 +5,8 @@ import runpy
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from sb3_nature.errors import UserError
+from sb3_nature.system.yaml_text import load_yaml
 
 _PACKAGE = Path(__file__).parent.parent
 #: Inside the package in a wheel, and beside it in a checkout
@@ -24,15 +23,10 @@ def default_file(game: str, atari: bool) -> Path | None:
 def read_config(source: str) -> dict[str, Any]:
     """Return the blocks of a YAML file, a Python file or a Python module, as the zoo's `-conf` takes them."""
     if not source.lower().endswith((".yml", ".yaml")):
-        return (
-            runpy.run_path(source)["hyperparams"]
-            if source.endswith(".py")
-            else importlib.import_module(source).hyperparams
-        )
-    try:
-        blocks = yaml.load(Path(source).read_bytes(), yaml.CSafeLoader)  # from bytes, YAML itself deals with a BOM
-    except yaml.YAMLError as error:
-        raise UserError(f"{source} is not valid YAML: {error}") from error
+        names = runpy.run_path(source) if source.endswith(".py") else vars(importlib.import_module(source))
+        blocks = names.get("hyperparams")
+    else:
+        blocks = load_yaml(Path(source).read_bytes(), source)
     if not isinstance(blocks, dict):
         raise UserError(f"{source} has no blocks of settings. Start from a file in {FOLDER}.")
     return blocks

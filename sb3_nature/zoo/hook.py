@@ -1,4 +1,4 @@
-"""The four places where the zoo is changed. Each passes on to the zoo's own code whatever is not ours."""
+"""The five places where the zoo is changed. Each passes on to the zoo's own code whatever is not ours."""
 
 import argparse
 import importlib
@@ -8,14 +8,14 @@ from types import ModuleType
 from typing import Any
 
 import rl_zoo3.utils
-import yaml
 from stable_baselines3 import DQN
 
-from sb3_nature.dqn import NatureDQN
-from sb3_nature.errors import one_line_errors
+from sb3_nature.errors import UserError, one_line_errors, opening_model
 from sb3_nature.protocol import EVALUATION_EPSILON
 from sb3_nature.runs.model_zips import is_ours
+from sb3_nature.system.yaml_text import load_yaml
 from sb3_nature.vec_envs.access import play_real_games
+from sb3_nature.zoo.dotted import with_classes
 
 
 class ZooDQN(DQN):
@@ -25,18 +25,21 @@ class ZooDQN(DQN):
         return algorithm(*args, **kwargs)
 
     @classmethod
-    def load(cls, path: Any, *args: Any, algorithm: type[DQN] | None = None, **kwargs: Any) -> Any:  # type: ignore[override]
-        if algorithm is not None:
-            return algorithm.load(path, *args, **kwargs)
-        with one_line_errors():
+    def load(cls, path: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        from sb3_nature.zoo.config import algorithm_of
+
+        with one_line_errors(), opening_model(path):
             if not is_ours(path):
                 return DQN.load(path, *args, **kwargs)
             # `enjoy` or `record_video`. Left alone, a model plays at the epsilon of the step at which it was saved.
-            return NatureDQN.load(path, *args, **{"exploration_rate": EVALUATION_EPSILON, **kwargs})
+            return algorithm_of(path).load(path, *args, **{"exploration_rate": EVALUATION_EPSILON, **kwargs})
 
 
 def _redirect_manager(stock: Any) -> None:
-    """Make `ExperimentManager(...)` give our subclass for our runs. `train` may already hold the stock name."""
+    """Make `ExperimentManager(...)` give our subclass for our runs, and take dotted class names in all runs.
+
+    The class itself is changed, since `train` may already hold it.
+    """
 
     def choose(cls: type, *args: Any, **kwargs: Any) -> Any:
         if cls is stock and (args or kwargs):
@@ -47,7 +50,12 @@ def _redirect_manager(stock: Any) -> None:
                 cls = NatureManager if NatureManager.claims(given) else stock
         return object.__new__(cls)
 
+    def preprocess_with_classes(self: Any, hyperparams: dict[str, Any]) -> Any:
+        with one_line_errors():
+            return preprocess(self, with_classes(hyperparams))
+
     stock.__new__ = staticmethod(choose)
+    preprocess, stock._preprocess_hyperparams = stock._preprocess_hyperparams, preprocess_with_classes
 
 
 class _StillLoading(ModuleType):
@@ -70,15 +78,15 @@ def _read_params_as_yaml_too() -> None:
         found = {}
         for item in values:
             key, _, text = item.partition(":")
-            with suppress(NameError, SyntaxError):
+            with suppress(NameError, SyntaxError, AttributeError):
                 store(self, parser, namespace, [item], option)
                 if not inspect.isbuiltin(value := getattr(namespace, self.dest)[key]):  # `min` is meant as a word
                     found[key] = value
                     continue
             try:
-                found[key] = yaml.safe_load(text)
-            except yaml.YAMLError:
-                parser.error(f"`{item}` is neither Python nor YAML. Write it as key:value.")
+                found[key] = load_yaml(text, f"`{item}`, which is not Python,")
+            except UserError as error:
+                parser.error(f"{' '.join(str(error).split())} Write it as key:value.")
         setattr(namespace, self.dest, found)
 
     rl_zoo3.utils.StoreDict.__call__ = store_leniently  # type: ignore[assignment, method-assign]

@@ -1,51 +1,41 @@
 """The zoo's `ExperimentManager`, for runs of `NatureDQN`."""
 
-import errno
+import copy
 import inspect
 import itertools
 import shutil
-import sys
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rl_zoo3.exp_manager import ExperimentManager
-from rl_zoo3.utils import get_latest_run_id, get_saved_hyperparams
+from rl_zoo3.utils import get_latest_run_id
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
-from sb3_nature import callbacks
-from sb3_nature.checkpoints import archive
-from sb3_nature.checkpoints.training_state import restore_replay
+from sb3_nature import callbacks, settings
 from sb3_nature.dqn import NatureDQN
-from sb3_nature.errors import CheckpointError, ReplayTooLarge, RunStopped, UserError, one_line_errors
-from sb3_nature.policies import NETWORK_OPTIONS
+from sb3_nature.errors import ReplayTooLarge, UserError, one_line_errors
 from sb3_nature.protocol import EVALUATION_EPSILON, FRAME_CAP
 from sb3_nature.runs import names
-from sb3_nature.runs.folder import Run, command_line
-from sb3_nature.runs.model_zips import plain_attributes
+from sb3_nature.runs.folder import Run
+from sb3_nature.system.console import outliving_readers
 from sb3_nature.system.files import naming_failures, replacing
 from sb3_nature.system.machine import allowed_threads
 from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 from sb3_nature.vec_envs.access import play_real_games
 from sb3_nature.vec_envs.parallel import ENVS_WORTH_SPREADING
-from sb3_nature.zoo import config, config_files
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-def saved_config(params_folder: Path) -> dict[str, Any]:
-    """Return the settings that a run was trained with."""
-    saved, _ = get_saved_hyperparams(str(params_folder))
-    return {key: value for key, value in saved.items() if key != "normalize_kwargs" and (key != "normalize" or value)}
+from sb3_nature.zoo import config, config_files, continuing, ending, record
+from sb3_nature.zoo.record import Record
 
 
 class NatureManager(ExperimentManager):
     run: Run
+    record: Record
 
     @staticmethod
     def claims(arguments: dict[str, Any]) -> bool:
@@ -72,42 +62,61 @@ class NatureManager(ExperimentManager):
         finally:
             vars(self).update(before)
 
-    def _settings(self) -> dict[str, Any]:
-        """Return the block to train from, and say where it is."""
-        env_id, given = self.env_name.gym_id, self._given_config
-        earlier = Path(self.trained_agent).parent / self.env_name
-        if self.continue_training and given is None and (earlier / "config.yml").is_file():
-            self.config, block = str(earlier / "config.yml"), saved_config(earlier)
+    def _file_block(self) -> Record:
+        """Return the block of `-conf`, or of our file for this env."""
+        env_id = self.env_name.gym_id
+        found = config.our_config(self._given_config, env_id, self.custom_hyperparams or {}, self.trained_agent)
+        self.config = found or self.config
+        return config_files.block_for(self.config, env_id, self._is_atari)
+
+    def _changes(self) -> Record:
+        """Return the settings that the command's options give."""
+        changes = {}
+        if self.storage and self.study_name and self.trial_id is not None:
+            changes = self.load_trial(self.storage, self.study_name, self.trial_id)
+        changes = config.layered(changes, self.custom_hyperparams or {})
+        changes |= {"n_timesteps": self.n_timesteps} if self.n_timesteps > 0 else {}
+        return changes | ({"env_kwargs": self.env_kwargs} if self.env_kwargs else {})
+
+    def _continued_settings(self, model_zip: Path) -> Record:
+        of_run, changes = continuing.settings_of_run(model_zip), self._changes()
+        if self._given_config is not None:
+            base = {
+                name: value for name, value in (of_run or {}).items() if name not in config.SETTINGS
+            }  # a subclass's
+            changes = config.layered(self._file_block(), changes)
+        elif (base := of_run) is not None:  # type: ignore[assignment]
+            self.config = f"the settings of {model_zip}"
         else:
-            self.config = (
-                config.our_config(given, env_id, self.custom_hyperparams or {}, self.trained_agent) or self.config
-            )
-            block = config_files.block_for(self.config, env_id, self._is_atari)
+            base = {name: value for name, value in self._file_block().items() if name not in settings.ALGORITHM}
+            print(f"{model_zip} does not say how its env was made, so that is taken from {self.config}.")
+            self.config = f"the settings of {model_zip}"
+        algorithm = {"algorithm": config.algorithm_of(model_zip)}
+        block = continuing.continued(model_zip, base, config.clean(algorithm | changes, whole_block=False))
+        if block.get("normalize") and not (model_zip.parent / self.env_name / "vecnormalize.pkl").exists():
+            print(f"There is no {self.env_name}/vecnormalize.pkl beside {model_zip}, so `normalize` starts afresh.")
+        return block
+
+    def _settings(self) -> Record:
+        """Return the block to train from, and say where it is."""
+        if self.continue_training:
+            block = self._continued_settings(Path(self.trained_agent))
+        elif (block := config.layered(self._file_block(), self._changes())).get("fine_tune"):
+            raise UserError("`fine_tune` needs a model to go on from. Give it with -i.")
         print(f"sb3_nature: training NatureDQN from {self.config} (set SB3_NATURE=off for the zoo's own DQN)")
         return block
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        block = dict(self._settings())
-        if self.storage and self.study_name and self.trial_id is not None:
-            block.update(self.load_trial(self.storage, self.study_name, self.trial_id))
-        block.update(self.custom_hyperparams or {})
-        if self.n_timesteps > 0:
-            block["n_timesteps"] = self.n_timesteps
-        if self.env_kwargs:
-            block["env_kwargs"] = self.env_kwargs
-        block = config.clean(block)
+        block = config.clean(self._settings())
         if "env_kwargs" in block:
             # The zoo gives a config's `env_kwargs` to neither evaluation nor `record_video`, which reads args.yml.
             self.args.env_kwargs = block["env_kwargs"]
             self.eval_env_kwargs = self._eval_env_kwargs_args or block["env_kwargs"]
-        if self.verbose > 0:
-            print("Settings: " + ", ".join(f"{key}={value}" for key, value in block.items()))
-        return block, OrderedDict(sorted(block.items()))
+        return block, copy.deepcopy(block)
 
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
-        self._run_options = {key: hyperparams.pop(key) for key in config.RUN_RULES if key in hyperparams}
-        if "replay_buffer_class" in hyperparams:
-            hyperparams["replay_buffer_class"] = config.buffer_class(hyperparams["replay_buffer_class"])
+        own = {name: hyperparams.pop(name, settings.RUN[name].default) for name in (*settings.CALLBACKS, "fine_tune")}
+        self._run_options, algorithm = own, settings.import_class("algorithm", hyperparams.pop("algorithm", NatureDQN))
         with self._with(verbose=0):
             hyperparams, *rest = super()._preprocess_hyperparams(hyperparams)
         quicker: dict[Any, Any] = {
@@ -115,7 +124,7 @@ class NatureManager(ExperimentManager):
             DummyVecEnv: ParallelVecEnv if self._spreads_envs() else SerialVecEnv,
         }
         self.vec_env_class = quicker.get(self.vec_env_class, self.vec_env_class)
-        return {**hyperparams, "algorithm": NatureDQN}, *rest
+        return {**hyperparams, "algorithm": algorithm}, *rest
 
     def _spreads_envs(self) -> bool:
         """Return whether emulating in several processes would repay the messages to them."""
@@ -148,10 +157,31 @@ class NatureManager(ExperimentManager):
         if self._own_folder:
             shutil.rmtree(self.save_path, ignore_errors=True)
 
+    def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
+        """Not yet: the record is of the model, which the zoo does not pass."""
+
+    def _make_model(self) -> Any:
+        try:
+            result = super().setup_experiment()
+        except TypeError as error:
+            if "unexpected keyword argument" not in str(error):
+                raise
+            raise UserError(f"{error}. Correct or remove that argument in the config.") from error
+        if result is None:
+            return None
+        model: Any = result[0]
+        self.record = record.whole(result[1], model)
+        model.algorithm, model.run_settings = self.record["algorithm"], record.of_the_run(self.record)
+        self._store_record()
+        return model, self.record
+
+    def _store_record(self) -> None:
+        super()._save_config(OrderedDict(self.record))
+
     def setup_experiment(self) -> Any:
         try:
             with one_line_errors():
-                result = super().setup_experiment()
+                result = self._make_model()
         except BaseException:
             self._remove_folder()
             raise
@@ -185,15 +215,9 @@ class NatureManager(ExperimentManager):
                     make_env, folder, self.eval_freq, self.n_eval_episodes, epsilon, self.verbose
                 )
             )
-        if options.get("target_score") is not None:
-            arguments = {
-                "target_score": "target_score",
-                "target_check_freq": "check_freq",
-                "target_statistic": "statistic",
-                "target_games": "n_games",
-            }
-            given = {name: options[key] for key, name in arguments.items() if key in options}
-            ours.append(callbacks.TargetScoreCallback(make_env, **given, epsilon=epsilon, verbose=self.verbose))
+        if options["target_score"] is not None:
+            test = [options[f"target_{name}"] for name in ("score", "check_freq", "statistic", "games")]
+            ours.append(callbacks.TargetScoreCallback(make_env, *test, epsilon=epsilon, verbose=self.verbose))  # type: ignore[misc]
         if options.get("show_above") is not None:
             ours.append(
                 callbacks.ShowGameCallback(partial(make_env, render_mode="human"), options["show_above"], epsilon)
@@ -204,30 +228,13 @@ class NatureManager(ExperimentManager):
         ]
 
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> NatureDQN:
-        saved = plain_attributes(self.trained_agent)
-        for key in (*NETWORK_OPTIONS, "optimizer"):
-            if key in hyperparams and (hyperparams[key] or None) != (saved.get(key) or None):
-                raise UserError(
-                    f"`{key}: {hyperparams[key]}` is not valid with -i: the model was made with {saved.get(key)}."
-                )
-        model: Any = super()._load_pretrained_agent(hyperparams, env)
-        vars(model).pop("evaluation_score", None)
-        checkpoint = Path(self.trained_agent).parent / names.CHECKPOINT
-        if model.replay_size == 0:
-            try:
-                problem = (
-                    ""
-                    if restore_replay(model, archive.read(checkpoint)["replay"])
-                    else f"{checkpoint} has none that fits."
-                )
-            except CheckpointError as error:
-                problem = str(error)
-            if problem:
-                print(
-                    f"The replay is not there, so {model.learning_starts:,} steps refill it "
-                    f"before learning goes on. {problem}"
-                )
-        print(f"Going on from step {model.num_timesteps:,}, with {model.replay_size:,} steps in the replay.")
+        arguments: Record = {"seed": self.seed, "tensorboard_log": self.tensorboard_log, "verbose": self.verbose}
+        fine_tune = bool(self._run_options["fine_tune"])
+        model = continuing.load_model(
+            Path(self.trained_agent), env, fine_tune=fine_tune, device=self.device, **arguments, **hyperparams
+        )
+        if normalizer := model.get_vec_normalize_env():  # the zoo has loaded it with the earlier run's
+            normalizer.gamma = self.normalize_kwargs.get("gamma", normalizer.gamma)
         return model
 
     def _save_model(self, model: NatureDQN) -> None:
@@ -237,68 +244,68 @@ class NatureManager(ExperimentManager):
             with replacing(self.run.params_folder / "vecnormalize.pkl") as scratch:
                 normalizer.save(str(scratch))
 
-    def _enjoy_command(self) -> str:
-        folder = self.run.folder
-        stem, _, number = folder.name.rpartition("_")
-        if stem != self.env_name or not number.isdigit() or folder.parent.name != self.algo:
-            return command_line("sb3-nature", "video", folder)  # `enjoy` finds only folders named in the zoo's way
-        words = ["--algo", self.algo, "--env", self.env_name.gym_id, "-f", folder.parent.parent, "--exp-id", number]
-        packages = getattr(self.args, "gym_packages", None)
-        return command_line(
-            "python", "-m", "rl_zoo3.enjoy", *words, *(["--gym-packages", *packages] if packages else [])
-        )
-
-    def _record_early_end(self, model: NatureDQN, error: BaseException) -> None:
-        """Note in `run.json` why training ended, and tell the user how to go on."""
-        resume, step = command_line("sb3-nature", "resume", self.run.folder), model.num_timesteps
-        saved = (self.run.folder / names.CHECKPOINT).exists()
-        if isinstance(error, RunStopped):
-            self.run.set_status(state="stopped", steps=step)
-            print(f"Stopped at step {step:,}. To watch it:\n  {self._enjoy_command()}\nTo go on:\n  {resume}")
-        elif self._own_folder and (isinstance(error, ReplayTooLarge) or not saved):
-            self._remove_folder()
-        else:
-            with suppress(OSError):  # the disk may be what failed
-                self.run.set_status(state="failed", steps=step, error=str(error) or type(error).__name__)
-            print(f"The last checkpoint is kept. To go on from it:\n  {resume}", file=sys.stderr)
+    def _watch_command(self) -> str:
+        return ending.watch_command(self.run, self.env_name.gym_id, getattr(self.args, "gym_packages", None))
 
     @contextmanager
     def _ending_cleanly(self, model: NatureDQN) -> Iterator[None]:
-        with one_line_errors():
+        with outliving_readers(), one_line_errors():
             try:
                 yield
             except BaseException as error:
+                # Only a folder with no training in it is ever removed.
+                steps, updates = model.num_timesteps - self._start[0], model._n_updates - self._start[1]
                 with self._held:
-                    self._record_early_end(model, error)
-                if isinstance(error, OSError) and error.errno in _NO_ROOM and error.__cause__ is None:
-                    # Our own writes name their file. SB3's do not.
-                    logs = f"the monitor or TensorBoard log of {self.run.folder}"
-                    raise OSError(error.errno, f"Could not write {logs}: {error.strerror}") from error
+                    if self._own_folder and (not steps or (isinstance(error, ReplayTooLarge) and not updates)):
+                        self._remove_folder()
+                    else:
+                        ending.record_early_end(self.run, model.num_timesteps, error, self._watch_command())
+                if (named := ending.with_file_named(self.run, error)) is not error:
+                    raise named from error
                 raise
 
     def _planned_steps(self, model: NatureDQN) -> int:
         return model.num_timesteps + self.n_timesteps
 
+    def _announce(self, model: NatureDQN, planned: int) -> None:
+        in_force = self.record | {k: v for k, v in settings.plain_values(vars(model)).items() if k in self.record}
+        if self.verbose > 0:
+            print("Settings: " + ", ".join(f"{key}={value}" for key, value in in_force.items()))
+            print(f"Learning {settings.in_words(in_force)}, to step {planned:,}, {model.plan}.")
+        if model.num_timesteps and planned != self._earlier_total(model):
+            left = 1 - model.num_timesteps / planned
+            if isinstance(self.record["learning_rate"], str):
+                print(
+                    f"The learning rate goes on at {model.lr_schedule(left):.3g}, and falls to 0 at step {planned:,}."
+                )
+            if model.exploration_steps is None and model.exploration_fraction > 1 - left:
+                epsilon, end = model.exploration_schedule(left), round(model.exploration_fraction * planned)
+                print(f"Epsilon goes on at {epsilon:.3g}, and falls until step {end:,}.")
+
+    def _earlier_total(self, model: NatureDQN) -> int:
+        return model._total_timesteps
+
     def learn(self, model: Any) -> None:
         """Unlike the zoo's, this keeps the step count of a loaded model, and does not swallow Ctrl-C."""
-        planned = self._planned_steps(model)
-        if self.verbose > 0:
-            print(f"Learning to step {planned:,} {model.plan}.")
+        planned, self._start = self._planned_steps(model), (model.num_timesteps, model._n_updates)
         interval = 4 if self.log_interval == -1 else self.log_interval if self.log_interval > 0 else None
-        if self.verbose < 2 and self.log_interval <= 0:
-            model.verbose = 0  # the progress line stands in for SB3's table
-        with self._ending_cleanly(model):
-            try:
-                self.run.set_status(state="running", planned_steps=planned, steps=model.num_timesteps, error=None)
-                model.learn(planned - model.num_timesteps, self.callbacks, interval, reset_num_timesteps=False)
-            finally:
-                model.env.close()
+        with self._ending_cleanly(model), closing(model.env):
+            self._announce(model, planned)
+            if self.verbose < 2 and self.log_interval <= 0:
+                model.verbose = 0  # the progress line stands in for SB3's table
+            self.run.set_status(state="running", planned_steps=planned, steps=model.num_timesteps, error=None)
+            model.learn(planned - model.num_timesteps, self.callbacks, interval, reset_num_timesteps=False)
 
     def save_trained_model(self, model: Any) -> None:
         with self._ending_cleanly(model):
             self._save_model(model)
             if self.save_replay_buffer:
-                model.save_replay_buffer(self.run.folder / "replay_buffer.pkl")
-            self.run.set_status(state="finished", steps=model.num_timesteps)
-        self._held.close()
-        print(f"Saved {self.run.model_zip}. To watch it:\n  {self._enjoy_command()}")
+                model.save_replay_buffer(self.run.folder / names.REPLAY_PICKLE)
+            self.run.set_status(state="finished", steps=model.num_timesteps, updates=model._n_updates)
+            self._held.close()
+            if model._n_updates == (self._start[1] if self.continue_training else 0):
+                print(
+                    f"This run learned nothing: it ended before its first update. The first {model.learning_starts:,} "
+                    "steps (`learning_starts`) only fill the replay. Give a larger -n."
+                )
+            print(f"Saved {self.run.model_zip}. To watch it:\n  {self._watch_command()}")

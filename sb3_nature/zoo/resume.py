@@ -2,6 +2,8 @@
 
 import argparse
 import importlib
+from collections import OrderedDict
+from functools import partial
 from typing import Any
 
 import torch as th
@@ -9,20 +11,33 @@ import yaml
 from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.utils import set_random_seed
 
+from sb3_nature import settings
 from sb3_nature.checkpoints import read_checkpoint, restore
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import UserError
 from sb3_nature.runs import names
 from sb3_nature.runs.folder import Run, command_line
-from sb3_nature.system.files import remove_partial_files
+from sb3_nature.system.files import remove_partial_files, write_text
+from sb3_nature.system.yaml_text import load_yaml
+from sb3_nature.zoo import config, record
 from sb3_nature.zoo.hook import ZooDQN
-from sb3_nature.zoo.manager import NatureManager, saved_config
+from sb3_nature.zoo.manager import NatureManager
+from sb3_nature.zoo.record import Record
 
 _LOCK_WAIT_SECONDS = 1  # for the system to finish with a process that was just killed
 
 
+def _rebuild(algorithm: type[NatureDQN], **arguments: Any) -> NatureDQN:
+    """Make a model as SB3's `load` does, so that a subclass which fixes some settings is not given them twice."""
+    own = {name: arguments.pop(name) for name in settings.ALGORITHM if name in arguments}
+    model = algorithm(**arguments, _init_setup_model=False)
+    vars(model).update(own, **({"exploration_steps": None} if "exploration_fraction" in own else {}))
+    model._setup_model()
+    return model
+
+
 class ResumingManager(NatureManager):
-    """Takes its settings from the run folder, and writes none."""
+    """Takes its settings from the run's record."""
 
     def __init__(self, run: Run, args: argparse.Namespace, total_steps: int | None) -> None:
         super().__init__(
@@ -46,14 +61,45 @@ class ResumingManager(NatureManager):
         self._use_folder(run.folder, _LOCK_WAIT_SECONDS)
         self._total_steps = total_steps
 
-    def _settings(self) -> dict[str, Any]:
-        return saved_config(self.run.params_folder)
+    def _settings(self) -> Record:
+        block = record.read_record(self.run.params_folder)
+        if not record.is_whole(block):
+            # What that release took by default, or from the zip of `-i`, is in the model.
+            held = record.of_model(self.run.model_zip) if self.run.model_zip.exists() else {}
+            fixed = {name: value for name, value in held.items() if config.SETTINGS[name].fixed}
+            held.pop("n_envs", None)
+            block = config.layered(held or {"exploration_steps": 1_000_000}, block) | fixed
+            if held:
+                block["policy_kwargs"] = held.get("policy_kwargs")
+        elif self.run.model_zip.exists() and (of_run := record.in_zip(self.run.model_zip)):
+            record.refuse_changes_of_fixed(of_run, {name: block.get(name) for name in of_run})
+        if self._total_steps not in (None, self.run.status().get("planned_steps")):
+            block["n_timesteps"] = self._total_steps
+        return block
+
+    def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
+        hyperparams, *rest = super()._preprocess_hyperparams(hyperparams)
+        return {**hyperparams, "algorithm": partial(_rebuild, hyperparams["algorithm"])}, *rest
 
     def create_log_folder(self) -> None:
         remove_partial_files(self.run.folder)
 
-    def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
-        pass
+    def _store_record(self) -> None:
+        """Not before the checkpoint has accepted it: see `take_up`."""
+
+    def take_up(self, model: NatureDQN, checkpoint: dict[str, Any] | None) -> None:
+        """Bring the model to the checkpoint, and note what now sets this run apart from one that was never stopped."""
+        status = self.run.status()
+        if checkpoint:
+            restore(model, checkpoint)
+            scaled = isinstance(self.record["learning_rate"], str) or model.exploration_steps is None
+            longer = self._planned_steps(model) != status.get("planned_steps")
+            if model.num_timesteps and (checkpoint["replay"] is None or (scaled and longer)):
+                self.run.set_status(extended_at=sorted({*status.get("extended_at", ()), model.num_timesteps}))
+        write_text(self.run.params_folder / "config.yml", yaml.dump(OrderedDict(self.record)))
+
+    def _earlier_total(self, model: NatureDQN) -> int:
+        return self.run.status().get("planned_steps", 0)
 
     def _planned_steps(self, model: NatureDQN) -> int:
         return max(self._total_steps or self.n_timesteps, model.num_timesteps)
@@ -71,7 +117,8 @@ def resume(run: Run, total_steps: int | None = None, device: str | None = None, 
         raise UserError(f"There is no checkpoint at {run.folder / names.CHECKPOINT}. Go on from the model: {go_on}")
     if not has_checkpoint and (run.args["trained_agent"] or not status):
         raise UserError(f"{run.folder} ended before its first checkpoint. Start the run again.")
-    args = argparse.Namespace(**yaml.load((run.params_folder / "args.yml").read_bytes(), yaml.UnsafeLoader))
+    args_file = run.params_folder / "args.yml"
+    args = argparse.Namespace(**load_yaml(args_file.read_bytes(), str(args_file), yaml.UnsafeLoader))
     args.device = device or args.device
     for package in args.gym_packages:
         importlib.import_module(package)
@@ -90,9 +137,8 @@ def resume(run: Run, total_steps: int | None = None, device: str | None = None, 
             th.set_num_threads(threads)
         set_random_seed(args.seed)
         model, _ = manager.setup_experiment()
-        if checkpoint:
-            restore(model, checkpoint)
-            del checkpoint  # or its copy of the replay's columns would stay in memory
+        manager.take_up(model, checkpoint)
+        del checkpoint  # or its copy of the replay's columns would stay in memory
         print(f"Resuming {run.folder} from step {step:,}.")
         manager.learn(model)
         manager.save_trained_model(model)

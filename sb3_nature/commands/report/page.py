@@ -14,7 +14,10 @@ from sb3_nature.commands.report.aggregates import HUMAN_LEVEL, aggregate
 from sb3_nature.commands.report.results import Entry, collect
 from sb3_nature.system.files import write_text
 
-_COLUMNS = "env,setting,seeds,mean,std,human_normalized,score_source,paper_random,paper_human,paper_dqn,scores,left_out"
+_COLUMNS = (
+    "env,setting,seeds,mean,std,human_normalized,score_source,paper_random,paper_human,paper_dqn,scores,left_out,"
+    "steps,protocol,algorithm"
+)
 
 
 def _as_text(name: str) -> str:
@@ -35,6 +38,7 @@ def _summary(entries: list[Entry]) -> str:
                 *(paper.get(name) for name in ("random", "human", "dqn")),
                 str(entry.scores),
                 _as_text("; ".join(f"{result.name} ({result.state})" for result in entry.left_out)),
+                *(str(entry.steps), entry.protocol, _as_text(entry.algorithm)),
             ]
         )
     return text.getvalue()

@@ -7,12 +7,13 @@ from statistics import fmean, stdev
 
 import pandas as pd
 
-from sb3_nature import reference
+from sb3_nature import reference, settings
 from sb3_nature.errors import UserError
 from sb3_nature.protocol import game_name
 from sb3_nature.runs.curves import thinned
 from sb3_nature.runs.folder import Run
 from sb3_nature.runs.logs import read_games
+from sb3_nature.runs.scores import GAMES, read_score
 from sb3_nature.runs.study import read_cells
 
 
@@ -26,6 +27,12 @@ class Result:
     score: float | None = None  #: only of a finished run
     evaluated: bool = False  #: if not, the score is the mean of the last 100 training games
     curve: pd.DataFrame | None = None
+    protocol: str = ""  #: of the score
+    steps: int | None = None  #: those that it really took
+    algorithm: str = ""  #: in words
+    learned: bool = True
+    #: What the seeds of one setting must agree in: their settings, and then their length in words
+    kind: tuple[str, str] = ("", "")
 
 
 @dataclass
@@ -62,6 +69,24 @@ class Entry:
         return all(result.evaluated for result in self.results if result.score is not None)
 
     @property
+    def scored(self) -> list[Result]:
+        return [result for result in self.results if result.score is not None]
+
+    @property
+    def protocol(self) -> str:
+        return "; ".join(dict.fromkeys(result.protocol for result in self.scored))
+
+    @property
+    def steps(self) -> list[int]:
+        return [result.steps for result in self.scored if result.steps is not None]
+
+    @property
+    def algorithm(self) -> str:
+        named = next((result.algorithm for result in self.results if result.algorithm), "")
+        idle = sum(not result.learned for result in self.scored)
+        return named + f". {idle} run(s) ended before the first update, and learned nothing" * bool(idle)
+
+    @property
     def left_out(self) -> list[Result]:
         return [result for result in self.results if result.score is None]
 
@@ -74,25 +99,68 @@ def _setting(run: Run) -> str:
     words += [
         f"{key}={value}" for key, value in {**(args.get("hyperparams") or {}), **(args.get("env_kwargs") or {})}.items()
     ]
+    if args.get("trained_agent"):
+        words.append(f"from {args['trained_agent']}")
     if (steps := run.status().get("planned_steps") or args.get("n_timesteps") or 0) > 0:
         words.append(f"{steps:,} steps")
     return " ".join(words if run.status() or args.get("algo") != "dqn" else ["stock", *words])
 
 
+def _describe(result: Result, run: Run) -> None:
+    status, record = run.status(), run.settings
+    result.steps, result.learned = status.get("steps"), status.get("updates") != 0
+    if not run.params_folder.exists() or not record:
+        return
+    algo = run.args.get("algo") if (run.params_folder / "args.yml").exists() else "dqn"
+    result.algorithm = settings.in_words(record) if algo == "dqn" else str(algo)
+    length = f"{planned:,} steps" if (planned := status.get("planned_steps")) else ""
+    if extended := status.get("extended_at"):
+        length += f", extended at {', '.join(f'{step:,}' for step in extended)}"
+    rest = settings.without_defaults({name: value for name, value in record.items() if name != "n_timesteps"})
+    result.kind = repr(sorted(rest.items())), length
+
+
+def _split_unlike(results: list[Result]) -> list[list[Result]]:
+    """Split runs of one name into those with the same settings and length, and name the parts apart."""
+    kinds = list(dict.fromkeys(result.kind for result in results if result.score is not None)) or [results[0].kind]
+    records, lengths = (list(dict.fromkeys(each)) for each in zip(*kinds, strict=True))
+    parts: dict[tuple[str, str], list[Result]] = {kind: [] for kind in kinds}
+    for result in results:
+        parts.setdefault(result.kind if result.kind in parts else kinds[-1], []).append(result)
+    for (record, length), part in parts.items():
+        marks = [f"settings {records.index(record) + 1}"] * (len(records) > 1) + [length] * (len(lengths) > 1)
+        for result in part:
+            result.setting += f" ({', '.join(marks)})" if marks else ""
+    return list(parts.values())
+
+
+def _count_each_seed_once(results: list[Result]) -> None:
+    """A seed that was run twice is one sample. The first run counts, or the first that was evaluated."""
+    first: dict[int | None, Result] = {}
+    for result in sorted(results, key=lambda result: not result.evaluated):
+        if result.score is not None and result.seed is not None and first.setdefault(result.seed, result) is not result:
+            result.score, result.curve, result.state = None, None, f"the same seed as {first[result.seed].name}"
+
+
 def _result(run: Run, name: str, env: str, setting: str, seed: int | None) -> Result:
     result = Result(name, env, setting, seed, "unreadable")
     try:
-        state, evaluation = run.state(), run.evaluation()
+        state, evaluation = run.state(), read_score(run)
+        _describe(result, run)
         games = read_games(run) if state != "not started" else pd.DataFrame()
     except (UserError, OSError) as error:
         result.state = f"unreadable: {error}"
         return result
     result.state = f"failed: {run.status().get('error')}" if state == "failed" else state
     result.curve = None if games.empty else thinned(games[["step", "rolling_reward"]]).copy()
+    if result.steps is None and result.curve is not None:  # a stock run keeps no count
+        result.steps = round(result.curve.step.iloc[-1])
     if state == "finished" and "mean" in evaluation:
         result.score, result.evaluated = evaluation["mean"], True
+        games_played, epsilon = len(evaluation.get("scores", range(GAMES))), evaluation.get("epsilon")
+        result.protocol = f"last model, {games_played} games" + ("" if epsilon is None else f" at epsilon {epsilon:g}")
     elif state == "finished" and result.curve is not None:
-        result.score = float(result.curve.rolling_reward.iloc[-1])
+        result.score, result.protocol = float(result.curve.rolling_reward.iloc[-1]), "last 100 training games"
     elif state == "finished":
         result.state = "finished no game"
     return result
@@ -120,4 +188,7 @@ def collect(folder: Path) -> list[Entry]:
     grouped = defaultdict(list)
     for result in results:
         grouped[result.env, result.setting].append(result)
-    return [Entry(*key, runs) for key, runs in sorted(grouped.items(), key=lambda item: item[0][0])]
+    parts = [part for key in sorted(grouped, key=lambda key: key[0]) for part in _split_unlike(grouped[key])]
+    for part in parts:
+        _count_each_seed_once(part)
+    return [Entry(part[0].env, part[0].setting, part) for part in parts]

@@ -1,5 +1,6 @@
 """One cell, in a process of its own: train or resume, then evaluate. Its worker holds the other end of its stdin."""
 
+import itertools
 import json
 import os
 import runpy
@@ -10,12 +11,15 @@ import threading
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from sb3_nature import cli
+from sb3_nature.checkpoints import drop_replay
+from sb3_nature.commands.evaluate import evaluate
+from sb3_nature.commands.sweep.plan import block_of, fingerprint
 from sb3_nature.errors import UserError, one_line_errors
 from sb3_nature.runs import names
+from sb3_nature.runs.folder import Run
 from sb3_nature.runs.study import Cell
+from sb3_nature.system.locks import holding
+from sb3_nature.zoo.resume import resume
 
 _HANDOVER_SECONDS = 30  # for the process of a worker that was just lost to end
 
@@ -30,10 +34,16 @@ def _follow_worker() -> None:
 def _train(cell: Cell, study: Path, options: dict[str, Any]) -> None:
     run = cell.run(study)
     if (run.folder / names.CHECKPOINT).exists():
-        machine = ["--device", options["device"], "--num-threads", str(options["threads"])]
-        return cli.main(["resume", str(run.folder), "-n", str(cell.steps), *machine])
-    if run.state() != "finished":  # it ended before its first checkpoint, or it is stock DQN, which has none
-        shutil.rmtree(run.folder, ignore_errors=True)
+        return resume(run, cell.steps, options["device"], options["threads"])
+    if fingerprint(block_of(cell.env, cell.conf, cell.params, cell.steps)) != cell.fingerprint:
+        raise UserError(f"The settings of `{cell}` have changed since the sweep began. Undo that, or give another -f.")
+    # It ended before its first checkpoint, or has lost that, or it is stock DQN, which has none.
+    if any(run.folder.glob("*.zip")):
+        spare = (run.folder.with_name(f"{run.folder.name}_earlier_{number}") for number in itertools.count(1))
+        print(
+            f"Starting again. The earlier run is kept as {run.folder.rename(next(p for p in spare if not p.exists()))}."
+        )
+    shutil.rmtree(run.folder, ignore_errors=True)
     words = ["--algo", "dqn", "--env", cell.env, "--seed", cell.seed, "-n", cell.steps, "-f", cell.log_folder(study)]
     words += ["--device", options["device"], "--num-threads", options["threads"]]
     words += ["--eval-freq", options["eval_freq"], "--save-freq", options["save_freq"]]
@@ -45,18 +55,13 @@ def _train(cell: Cell, study: Path, options: dict[str, Any]) -> None:
 
 def run_cell(cell: Cell, study: Path, options: dict[str, Any]) -> None:
     run = cell.run(study)
-    try:
-        lock = filelock.FileLock(cell.log_file(study).with_suffix(".lock")).acquire(timeout=_HANDOVER_SECONDS)
-    except filelock.Timeout as error:
-        raise UserError(f"Another sweep is working on {run.folder}. Let it finish, or stop it.") from error
-    with lock:
+    taken = f"Another sweep is working on {run.folder}. Let it finish, or stop it."
+    with holding(cell.log_file(study).with_suffix(".lock"), _HANDOVER_SECONDS, taken):
         if not cell.is_trained(study):
             _train(cell, study, options)
         if not options["keep_replay"] and (run.folder / names.CHECKPOINT).exists():
-            from sb3_nature.checkpoints import drop_replay
-
             drop_replay(run.folder)
-        cli.main(["evaluate", str(run.folder), "--episodes", str(options["episodes"])])
+        evaluate(Run(run.folder), options["episodes"], enough_games=options["episodes"])
 
 
 if __name__ == "__main__":

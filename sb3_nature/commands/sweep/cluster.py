@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import signal
 import subprocess
 import sys
 import uuid
@@ -16,7 +17,9 @@ from distributed import Client, Event, LocalCluster, wait
 from tqdm import tqdm
 
 from sb3_nature.errors import UserError
+from sb3_nature.runs.scores import read_score
 from sb3_nature.runs.study import Cell
+from sb3_nature.system.console import outliving_readers
 from sb3_nature.system.signals import noting_signals
 
 _POLL_SECONDS = 0.5
@@ -31,7 +34,10 @@ def supervise(cell: Cell, study: Path, options: dict[str, Any], stop: Event) -> 
     log = cell.log_file(study)
     log.parent.mkdir(parents=True, exist_ok=True)
     job = json.dumps({"cell": asdict(cell), "study": str(study), "options": options})
-    variables = {**os.environ, "PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": str(options["threads"])}
+    # Dask's workers export these for themselves. With its malloc setting, each batch would cost its page faults.
+    variables = {name: value for name, value in os.environ.items() if name != "MALLOC_TRIM_THRESHOLD_"}
+    variables |= {f"{library}_NUM_THREADS": str(options["threads"]) for library in ("OMP", "MKL", "OPENBLAS")}
+    variables["PYTHONUNBUFFERED"] = "1"
     with (
         log.open("ab") as output,
         subprocess.Popen(
@@ -99,7 +105,7 @@ def run_cells(
     """Run the cells, and return the reason for each that failed. A signal checkpoints them all and exits."""
     failures, total = {}, sum(cell.steps for cell in cells)
     signals: list[int] = []
-    with _client(scheduler, workers, resources) as client, noting_signals(signals.append):
+    with outliving_readers(), _client(scheduler, workers, resources) as client, noting_signals(signals.append):
         if not client.nthreads():
             print("The cluster has no workers yet. Waiting for them.", flush=True)
         stop = Event(f"sb3-nature-stop-{uuid.uuid4()}")
@@ -116,7 +122,7 @@ def run_cells(
                     failure = future.result() if future.status == "finished" else f"lost by Dask ({future.status})"
                     if failure:
                         failures[str(cell)] = f"{failure} (see {cell.log_file(study)})"
-                    outcome = f"FAILED: {failure}" if failure else f"{cell.run(study).evaluation()['mean']:.1f}"
+                    outcome = f"FAILED: {failure}" if failure else f"{read_score(cell.run(study))['mean']:.1f}"
                     bar.write(f"[{len(cells) - len(pending)}/{len(cells)}] {cell}: {outcome}")
                     sys.stdout.flush()
                 waiting = list(pending.values())
@@ -124,7 +130,10 @@ def run_cells(
         if pending:
             print("Checkpointing the runs. Give the same command to go on.", flush=True)
             stop.set()
+            pressed = len(signals)
             while not all(future.done() for future in pending) and any(client.processing().values()):
+                if signal.SIGINT in signals[pressed:]:  # a second Ctrl-C. This machine's runs end with this process.
+                    os._exit(128 + signal.SIGINT)
                 with suppress(TimeoutError):
                     wait(list(pending), timeout=_POLL_SECONDS)
             raise SystemExit(128 + signals[0])

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-import yaml
 
 from sb3_nature import reference
 from sb3_nature.errors import UserError
 from sb3_nature.runs.study import Cell
+from sb3_nature.settings import without_defaults
+from sb3_nature.system.yaml_text import load_yaml
 from sb3_nature.zoo import config, config_files
 
 GAME_SETS = {"nature": "nature_scores", "nips2013": "nips2013_scores"}
@@ -46,10 +47,11 @@ def _variations(axes: Sequence[Sequence[str]]) -> list[tuple[str, dict[str, Any]
     for key, *texts in axes:
         if not texts:
             raise UserError(f"`--vary {key}` has no values. Write `--vary KEY VALUE [VALUE ...]`.")
-        try:
-            choices.append([(f" {key}={text}", key, yaml.safe_load(text)) for text in dict.fromkeys(texts)])
-        except yaml.YAMLError as error:
-            raise UserError(f"A value of `--vary {key}` is not valid YAML: {error}") from error
+        if sum(axis[0] == key for axis in axes) > 1:
+            raise UserError(f"`--vary {key}` is given twice. Give all its values after one.")
+        choices.append(
+            [(f" {key}={text}", key, load_yaml(text, f"`--vary {key} {text}`")) for text in dict.fromkeys(texts)]
+        )
     return [
         ("".join(words for words, _, _ in combination), {key: value for _, key, value in combination})
         for combination in itertools.product(*choices)
@@ -65,6 +67,23 @@ def _conf_names(confs: Sequence[str]) -> dict[str, str | None]:
     return dict(zip(names, paths, strict=True))
 
 
+def block_of(env: str, conf: str | None, params: dict[str, Any], steps: int | None) -> dict[str, Any]:
+    """Return the settings that the zoo would give a cell, checked if the run is ours."""
+    ours = config.our_config(conf, env, params, trained_agent="")
+    block = config.layered(
+        config_files.block_for(ours or conf or str(config.ZOO_FILE), env, config.is_atari(env)), params
+    )
+    block["n_timesteps"] = steps or block.get("n_timesteps")
+    # A setting that is turned off stays in, as it did in the fingerprints of earlier releases.
+    return {name: value for name, value in block.items() if value is None} | config.clean(block) if ours else block
+
+
+def fingerprint(block: dict[str, Any]) -> str:
+    """Return a short hash of all the settings but the length."""
+    rest = {name: value for name, value in block.items() if name != "n_timesteps"}
+    return hashlib.sha256(json.dumps(rest, sort_keys=True, default=repr).encode()).hexdigest()[:16]
+
+
 def make_plan(
     envs: Sequence[str], confs: Sequence[str], axes: Sequence[Sequence[str]], seeds: Sequence[int], steps: int | None
 ) -> Plan:
@@ -77,16 +96,19 @@ def make_plan(
             f"This grid has {count:,} cells, and the limit is {_MOST_CELLS:,}. Split it into several sweeps."
         )
     settings, most_bytes = [], _PROCESS_BYTES
+    seen: dict[tuple[str, str], str] = {}
     for env, (name, conf), (words, params) in itertools.product(ids, names.items(), _variations(axes)):
-        ours, atari = config.our_config(conf, env, params, trained_agent=""), config.is_atari(env)
-        source = ours or conf or str(config.ZOO_FILE)
-        block = {**config_files.block_for(source, env, atari), **params}
-        block["n_timesteps"] = steps or block.get("n_timesteps")
-        block = config.clean(block) if ours else block
-        length = int(block.pop("n_timesteps"))
-        fingerprint = hashlib.sha256(json.dumps(block, sort_keys=True, default=repr).encode()).hexdigest()[:16]
-        settings.append((env, name + words, conf, params, length, fingerprint))
-        replay = min(block.get("buffer_size", 1e6), length) * (_BYTES_PER_ATARI_STEP if atari else 100)
+        block = block_of(env, conf, params, steps)
+        length, meaning = (
+            int(block["n_timesteps"]),
+            (env, json.dumps(without_defaults(block), sort_keys=True, default=repr)),
+        )
+        if (other := seen.setdefault(meaning, name + words)) != name + words:
+            raise UserError(
+                f"`{other}` and `{name + words}` are the same settings on {env}. Remove one from the sweep."
+            )
+        settings.append((env, name + words, conf, params, length, fingerprint(block)))
+        replay = min(block.get("buffer_size", 1e6), length) * (_BYTES_PER_ATARI_STEP if config.is_atari(env) else 100)
         most_bytes = max(most_bytes, _PROCESS_BYTES + replay)
     # Seed by seed, so that a sweep cut short has some of every setting.
     return Plan([Cell(env, name, seed, *rest) for seed in seeds for env, name, *rest in settings], most_bytes)  # type: ignore[arg-type]

@@ -22,9 +22,10 @@ class Meanwhile(VecEnvWrapper):
     def step_wait(self) -> VecEnvStepReturn:
         try:
             self._work()
-        finally:  # an unread result would pass for the answer to the next request
-            result = self.venv.step_wait()
-        return result
+        except Exception:  # not Ctrl-C, which must not wait for an env that hangs
+            self.venv.step_wait()  # an unread result would pass for the answer to the next request
+            raise
+        return self.venv.step_wait()
 
 
 class Interleaved(Timetable):

@@ -1,0 +1,251 @@
+"""A fault or a mistake loses nothing, and gets one line that names it."""
+
+import base64
+import errno
+import io
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+from contextlib import contextmanager, suppress
+
+import filelock
+import gymnasium as gym
+import imageio_ffmpeg
+import numpy as np
+import psutil
+import pytest
+import yaml
+from conftest import command, python, train, wait_for
+from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_nature import NatureDQN, checkpoints
+from sb3_nature.errors import UserError
+from sb3_nature.runs.folder import Run
+from sb3_nature.system import machine
+from sb3_nature.system.yaml_text import load_yaml
+from sb3_nature.vec_envs import ParallelVecEnv
+
+CART, PONG = "CartPole-v1", "PongNoFrameskip-v4"
+PIXELS = {"policy": "sb3_nature.policies.Nips2013Policy", "n_timesteps": 8, "frame_stack": 4, "buffer_size": 100}
+STOCK_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
+A_KERNEL = "from sb3_nature.kernels.products import every_row\n"
+
+
+def config(folder, text):
+    (folder / "mine.yml").write_text(text if isinstance(text, str) else yaml.dump(text))
+    return "-conf", folder / "mine.yml"
+
+
+@contextmanager
+def training(env_id, folder, *words):
+    """Yields the zoo's process, and its run once that has begun."""
+    run = Run(folder / f"dqn/{env_id}_1", env_id)
+    words = [sys.executable, "-m", "rl_zoo3.train", "--algo", "dqn", "--env", env_id, "-f", folder, *map(str, words)]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True) as process:
+        try:
+            wait_for(run.model_zip.exists)
+            yield process, run
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_a_failed_write_after_the_checkpoint_was_deleted_keeps_the_models(tmp_path, monkeypatch):
+    def write(model, folder):
+        if model.num_timesteps > 100:
+            shutil.rmtree(folder / "checkpoint")
+            raise OSError(errno.ENOSPC, "No space left")
+        checkpoints.write_checkpoint(model, folder)
+
+    monkeypatch.setattr("sb3_nature.callbacks.checkpoint.write_checkpoint", write)
+    with pytest.raises(SystemExit, match="No space left"):
+        train(CART, tmp_path, "--save-freq", 96)
+    assert NatureDQN.load(tmp_path / f"dqn/{CART}_1/{CART}.zip").num_timesteps == 96
+
+
+@pytest.mark.slow
+def test_ctrl_c_that_also_ends_the_reader_of_the_output_is_a_stop(tmp_path):
+    with training(CART, tmp_path, "-n", 10**7, "-params", "target_score:null") as (process, run):
+        process.stdout.close()
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(60), run.state()) == (130, "stopped")
+
+
+@pytest.mark.slow
+def test_a_second_ctrl_c_ends_a_run_whose_env_worker_hangs_and_names_it(tmp_path):
+    with training(PONG, tmp_path, "-conf", "fast", "--vec-env", "subproc") as (process, run):
+        (worker := psutil.Process(process.pid).children()[0]).suspend()
+        for _ in range(2):
+            time.sleep(1)
+            process.send_signal(signal.SIGINT)
+        assert (process.wait(10), run.state()) == (130, "stopped")
+        assert f"The env worker with process id {worker.pid}" in process.stdout.read().decode()
+
+
+def test_a_dead_env_worker_is_named():
+    env = make_vec_env(CART, 2, vec_env_cls=ParallelVecEnv)
+    env.reset()
+    (worker := env._workers[0].process).kill()
+    with pytest.raises(UserError, match=rf"process id {worker.pid} .* has died \(signal 9\)"):
+        env.step(np.zeros(2, int))
+    env.close()
+
+
+@pytest.mark.slow
+def test_ctrl_c_while_compiling_is_a_stop(tmp_path):
+    code = """
+import signal, sys, numba.core.codegen as codegen, rl_zoo3.train
+finalize = codegen.CPUCodeLibrary._optimize_final_module
+codegen.CPUCodeLibrary._optimize_final_module = lambda self: signal.raise_signal(signal.SIGINT) or finalize(self)
+sys.argv += ["--algo", "dqn", "--env", "PongNoFrameskip-v4", "-n", "8"]
+rl_zoo3.train.train()"""
+    result = python("-c", code, cwd=tmp_path, check=False, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+    assert result.returncode == 130 and "Traceback" not in result.stderr
+    assert not list(tmp_path.glob("logs/dqn/*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_compile_cache_is_rebuilt(suffix, tmp_path):
+    def run():
+        code = A_KERNEL + "print(every_row(3), len(every_row.stats.cache_hits))"
+        return python("-c", code, cwd=tmp_path, NUMBA_CACHE_DIR=str(tmp_path)).stdout
+
+    run()
+    (path,) = tmp_path.rglob(f"*.{suffix}")
+    path.write_bytes(path.read_bytes()[:40])
+    assert [run(), run()] == ["[0 1 2] 0\n", "[0 1 2] 1\n"]
+
+
+@pytest.mark.slow
+def test_with_numbas_jit_turned_off_the_zoo_and_the_kernels_work(tmp_path):
+    code = "import rl_zoo3.train, numpy as np\nfrom sb3_nature.kernels.patches import distinct_patches\n"
+    code += "print(distinct_patches(np.array([[[1, 1, 1, 2]] * 2], np.uint32), 2, 1)[0])"
+    variables = {"NUMBA_DISABLE_JIT": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert python("-c", code, cwd=tmp_path, **variables).stdout == "[[[0 0 1]]]\n"
+
+
+def test_evaluate_stops_a_game_with_no_time_limit_at_the_stated_cap(tmp_path, capsys):
+    run = train("CliffWalking-v1", tmp_path, "-n", 8, params=["double_q:true"])
+    command("evaluate", run, "--episodes", 1)
+    assert json.loads((run / "evaluation.json").read_text())["frames"] == [10_000]
+    assert "1 of the games reached 10,000 steps" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("env_id", "block", "words"),
+    [
+        ("ALE/Pong-v5", {"env_wrapper": STOCK_WRAPPER}, "would skip frames twice: 4 by itself, times 4"),
+        (PONG, {"normalize": True}, "lies below a frame stack"),
+        (PONG, {"optimizer_kwargs": {"eps": -1}}, "Invalid epsilon"),
+        (PONG, {"optimizer_kwargs": {"epsilon": 1}}, "`eps`"),
+        (PONG, {"replay_buffer_kwargs": {"gama": 1}}, "The nearest valid key is `gamma`"),
+    ],
+)
+def test_a_config_that_cannot_work_gets_one_line(env_id, block, words, tmp_path):
+    block = {**PIXELS, "env_wrapper": "sb3_nature.wrappers.NatureAtari", **block}
+    with pytest.raises(SystemExit, match=f"^sb3_nature: error: .*{words}.*$"):
+        train(env_id, tmp_path, *config(tmp_path, {"atari": block}))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("", "has no blocks"), ("Acrobot-v1: {policy: MlpPolicy}", "no settings for CartPole-v1. It has: Acrobot-v1")],
+)
+def test_a_config_with_nothing_for_the_game_gets_one_line(text, words, tmp_path):
+    with pytest.raises(SystemExit, match=words):
+        train(CART, tmp_path, *config(tmp_path, text))
+
+
+@pytest.mark.parametrize("item", ["[*a{0}, *a{0}]", "{{<<: [*a{0}, *a{0}]}}"])
+def test_yaml_that_doubles_at_each_line_is_refused_and_a_small_one_is_read(item, tmp_path):
+    lines = ["a0: &a0 {x: 1}", *(f"a{i + 1}: &a{i + 1} {item.format(i)}" for i in range(60))]
+    assert load_yaml("\n".join(lines[:9]), "text") == yaml.safe_load("\n".join(lines[:9]))
+    with pytest.raises(SystemExit, match="more than 200,000 values"):
+        train(CART, tmp_path, *config(tmp_path, "\n".join(lines)))
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        (
+            "0::/job/step",
+            {"job/memory.max": 900, "job/memory.current": 700, "job/step/memory.max": "max"}
+            | {"job/memory.stat": "anon 400\nactive_file 100\ninactive_file 200", "job/cpu.max": "150000 50000"},
+        ),
+        (
+            "4:memory:/job\n2:cpu,cpuacct:/job",
+            {"memory/job/memory.limit_in_bytes": 900, "memory/job/memory.usage_in_bytes": 700}
+            | {"memory/job/memory.stat": "inactive_file 1\ntotal_inactive_file 300"}
+            | {"cpu/job/cpu.cfs_quota_us": 150_000, "cpu/job/cpu.cfs_period_us": 50_000},
+        ),
+    ],
+    ids=["v2", "v1"],
+)
+def test_memory_and_cores_are_the_control_groups_own_figures(membership, files, tmp_path, monkeypatch):
+    for name, text in {**files, "membership": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "CGROUP_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert (machine.free_memory(), machine.usable_cores()) == (900 - 400, 3)
+
+
+def test_a_replay_of_another_number_of_envs_is_refused_and_the_models_own_stays(tmp_path):
+    NatureDQN("MlpPolicy", make_vec_env(CART, 2)).learn(8).save_replay_buffer(tmp_path / "replay")
+    model = NatureDQN("MlpPolicy", CART).learn(12)
+    with pytest.raises(UserError, match=r"from 2 env\(s\), but the model has \(4,\) from 1"):
+        model.load_replay_buffer(tmp_path / "replay")
+    assert model.replay_size == 12
+
+
+def test_a_zip_from_the_old_gym_is_named(tmp_path):
+    DQN("MlpPolicy", CART).save(new := io.BytesIO())
+    with zipfile.ZipFile(new) as source, zipfile.ZipFile(tmp_path / "old.zip", "w") as old:
+        data = json.loads(source.read("data"))
+        data["action_space"][":serialized:"] = base64.b64encode(b"cgym.spaces.discrete\nDiscrete\n.").decode()
+        for name in source.namelist():
+            old.writestr(name, json.dumps(data) if name == "data" else source.read(name))
+    with pytest.raises(UserError, match="saved under the old Gym"):
+        NatureDQN.load(tmp_path / "old.zip")
+
+
+class SmallScreen(gym.Env):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    observation_space, action_space = gym.spaces.Box(0, 255, (31, 45, 3), np.uint8), gym.spaces.Discrete(18)
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def render(self):
+        return self.observation_space.sample()
+
+    def reset(self, seed=None, options=None):
+        return self.render(), {}
+
+    def step(self, action):
+        return self.render(), 1.0, False, False, {}
+
+
+def test_the_panel_fits_beside_a_small_screen(tmp_path):
+    gym.register("SmallScreen-v0", SmallScreen, max_episode_steps=3)
+    block = {**PIXELS, "env_wrapper": "sb3_nature.wrappers.GrayResizeCrop"}
+    run = train("SmallScreen-v0", tmp_path, *config(tmp_path, {"default": block}))
+    command("video", run, "--panel")
+    assert next(imageio_ffmpeg.read_frames(str(run / "video.mp4")))["size"][1] >= 300
+
+
+def test_a_disk_with_no_file_locks_trains_and_says_so(tmp_path, monkeypatch, capsys):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(filelock.FileLock, "_acquire", refuse)
+    assert Run(train(CART, tmp_path, "-n", 8)).state() == "finished"
+    assert "no file locks" in capsys.readouterr().out
