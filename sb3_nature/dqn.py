@@ -213,7 +213,9 @@ class NatureDQN(DQN):
                 self.stop_requested |= not rollout.continue_training
                 self.count_due_updates()
                 if engine.plan.timetable != "interleaved":
-                    self._make_due_updates()
+                    # An update that is under way ends with the next rollout, even if that earns none. So a checkpoint
+                    # or an evaluation, which must end it there, does not change the run.
+                    self._make_due_updates() if self._updates_due else engine.finish()
             self._make_due_updates()
             engine.finish()
             callback.on_training_end()
