@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sb3_nature.system import machine
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 
 
 def train_command(env_id, folder, *more):

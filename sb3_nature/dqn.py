@@ -298,7 +298,8 @@ class NatureDQN(DQN):
         space: Any = self.action_space
         if type(space) is not spaces.Discrete or "sample" in vars(space):  # it may know which actions are allowed
             return np.array([space.sample() for _ in range(count)])
-        return (rng.randint if rng is np.random else rng.integers)(space.n, size=count)
+        draw = rng.randint if rng is np.random else rng.integers
+        return np.array([draw(int(space.n))]) if count == 1 else draw(space.n, size=count)  # `size` is slow
 
     def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> tuple[Any, Any]:
         engine, actions = self._learning_engine, None

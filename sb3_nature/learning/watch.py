@@ -6,6 +6,7 @@ hooks or layers (`Contents`). The third way is a NumPy array that shares a weigh
 
 import os
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any
 
 import torch as th
@@ -55,13 +56,14 @@ class Contents:
     """Some dicts and lists, and what they held when this was made."""
 
     def __init__(self, containers: list[Any]) -> None:
-        self._now = containers
-        self._then = [dict(each) if isinstance(each, dict) else list(each) for each in containers]
+        self._empty = [each for each in containers if not each]
+        self._views = [each.values() if isinstance(each, dict) else each for each in containers if each]
+        self._items = [*chain.from_iterable(self._views)]
 
     def changed(self) -> bool:
-        try:
-            return self._now != self._then  # quick, since an item that is still the same object is not looked into
-        except (RuntimeError, ValueError):  # a tensor or an array was replaced, and `==` gave many answers
+        try:  # `!=` is quick, since an item that is still the same object is not looked into
+            return any(self._empty) or [*chain.from_iterable(self._views)] != self._items
+        except (RuntimeError, ValueError):  # a tensor or an array was replaced, and `!=` gave many answers
             return True
 
 

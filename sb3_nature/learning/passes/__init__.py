@@ -24,5 +24,6 @@ def make_passes(network: Any, route: Route | None = None, precision: str = "fp32
         return Passes(network, dtype, policy)
     gradients = LastingGradients(network, trained=policy is not None)
     torso = KernelTorso(network, gradients) if route.torso == KERNELS else ConvolutionTorso(network, gradients, dtype)
-    head = (KernelHead if route.head == KERNELS else AutogradHead)(network, gradients)
+    plain = route.torso == KERNELS and not route.why
+    head = KernelHead(network, gradients) if route.head == KERNELS else AutogradHead(network, gradients, plain)
     return SplitPasses(network, dtype, policy, torso, head, gradients)

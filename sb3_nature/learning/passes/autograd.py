@@ -103,9 +103,9 @@ class Passes:
         """Return the norm of the whole gradient, as a number or a tensor."""
         return th.linalg.vector_norm(th.stack(th._foreach_norm(self.gradients())))
 
-    @th.no_grad()
     def outputs(self, obs: Any) -> th.Tensor:
-        return self.forward(obs)[0]
+        with th.no_grad():
+            return self.forward(obs)[0]
 
     def q_values(self, obs: Any) -> th.Tensor:
         """Return (batch, n_actions), for observations in NumPy or in torch."""

@@ -15,10 +15,13 @@ from sb3_nature.system.arrays import view_of
 
 
 class AutogradHead:
-    """Calls the modules, whatever they are."""
+    """Calls the modules, whatever they are.
 
-    def __init__(self, network: Any, gradients: LastingGradients) -> None:
-        self._modules = head_modules(network)
+    :param plain: they hold nobody else's code, so any thread may run their backward pass
+    """
+
+    def __init__(self, network: Any, gradients: LastingGradients, plain: bool) -> None:
+        self._modules, self._plain = head_modules(network), plain
         self._gradients = [(w, gradients[w]) for module in self._modules for w in module.parameters()]
 
     def forward(self, hidden: th.Tensor) -> tuple[th.Tensor, Any]:
@@ -30,6 +33,12 @@ class AutogradHead:
         return outputs, (hidden, outputs)
 
     def backward(self, tape: Any, gradient: th.Tensor) -> Callable[[], th.Tensor]:
+        if self._plain:
+            return partial(self._backward, tape, gradient)
+        of_hidden = self._backward(tape, gradient)
+        return lambda: of_hidden
+
+    def _backward(self, tape: Any, gradient: th.Tensor) -> th.Tensor:
         hidden, outputs = tape
         for weight, _ in self._gradients:
             weight.grad = None
@@ -39,7 +48,7 @@ class AutogradHead:
                 lasting.zero_()  # it counts in the norm
             else:
                 weight.grad = lasting.copy_(weight.grad)
-        return lambda: hidden.grad
+        return hidden.grad
 
 
 class KernelHead:

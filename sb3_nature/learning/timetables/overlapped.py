@@ -48,7 +48,7 @@ class Overlapped(Timetable):
 
     After sampling, the main thread takes on the parts of the backward pass that the helper has not yet begun.
     Play sees the weights exactly one update late, whatever the timing. A gradient is the same on either thread, and
-    all modules are called on the main one, so the same seed gives the same weights.
+    all users' code runs on the main one, so the same seed gives the same weights.
     """
 
     def __init__(self, online: Passes, threads: int, planned_rows: int) -> None:
