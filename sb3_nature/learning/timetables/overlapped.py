@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from queue import SimpleQueue
-from threading import Event, Lock
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,12 +67,9 @@ class Overlapped(Timetable):
             task()
 
     def hand_over(self, tasks: Iterable[Task]) -> None:
-        started = Event()
-        self._backward = self._helper.submit(self._share_and_work, tasks, started)
-        started.wait()  # or the helper would wait for the GIL, which the emulator holds
+        self._backward = self._helper.submit(self._share_and_work, tasks)
 
-    def _share_and_work(self, tasks: Iterable[Task], started: Event) -> None:
-        started.set()
+    def _share_and_work(self, tasks: Iterable[Task]) -> None:
         try:
             for task in tasks:
                 self._tasks.put(task)
