@@ -55,12 +55,8 @@ class Passes:
     def forget(self) -> None:
         """Assume nothing about the last gradient, which other code may have written to."""
 
-    def prepare(self, obs: Any) -> Any:
-        """Do the part of `forward` that needs no weights. The result stands in for `obs`."""
-        return obs
-
     def begin(self, obs: Any) -> Any:
-        """Do the part of `forward` that calls no module, and so may run on any thread. The result stands in too."""
+        """Do the part of `forward` that calls no module, which any thread may. The result stands in for `obs`."""
         return obs
 
     def _call(self, function: Callable[[Any], Any], inputs: Any, autocast: bool = False) -> Any:

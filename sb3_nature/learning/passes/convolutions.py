@@ -49,9 +49,6 @@ class ConvolutionTorso:
     def takes(self, obs: Any) -> bool:
         return not obs.requires_grad
 
-    def prepare(self, obs: Any) -> Any:
-        return obs
-
     def forward(self, obs: th.Tensor) -> tuple[th.Tensor, Any]:
         inputs = [obs.to(self._dtype, memory_format=th.channels_last)]
         for weight, bias, stride in zip(self._working, self._biases, self._strides, strict=False):

@@ -21,13 +21,6 @@ from sb3_nature.system.arrays import view_of
 from sb3_nature.system.machine import keep_freed_memory
 
 
-class _Indexed(NamedTuple):
-    """A batch as `convolutions.index` gives it."""
-
-    cells: np.ndarray
-    contents: tuple[np.ndarray, ...]
-
-
 class _Tape(NamedTuple):
     tables: tuple[np.ndarray, ...]
     contents: tuple[np.ndarray, ...]
@@ -108,17 +101,12 @@ class KernelTorso:
 
     def takes(self, obs: Any) -> bool:
         """The kernels check no index, so anything else must go to torch."""
-        return isinstance(obs, _Indexed) or (obs.dtype == th.uint8 and obs.shape[1:] == self._shape and len(obs) > 0)
+        return obs.dtype == th.uint8 and obs.shape[1:] == self._shape and len(obs) > 0
 
-    def prepare(self, obs: Any) -> _Indexed:
-        if isinstance(obs, _Indexed):
-            return obs
+    def forward(self, obs: th.Tensor) -> tuple[th.Tensor, _Tape | None]:
         pixels = np.ascontiguousarray(obs.numpy().transpose(0, 2, 3, 1)).view(np.uint32)[..., 0]
-        cells, contents = convolutions.index(pixels, self._windows)
-        return _Indexed(cells, tuple(contents))
-
-    def forward(self, obs: Any) -> tuple[th.Tensor, _Tape | None]:
-        cells, contents = self.prepare(obs)
+        cells, listed = convolutions.index(pixels, self._windows)
+        contents = tuple(listed)
         tables = tuple(convolutions.forward(cells, contents, self._convolutions))
         if not self._gradients.trained:
             layer = self._dense_taps, self._dense_matrices, self._dense_bias

@@ -104,9 +104,7 @@ class Overlapped(Timetable):
             finally:
                 if last_step:
                     self._help()
-            # Whichever thread would otherwise wait finds the batch's distinct patches.
-            obs = self.online.prepare(batch.observations) if last_step and not last_step.done() else batch.observations
-            online = _Helped(self, last_step, self._helper.submit(self.online.begin, obs))
+            online = _Helped(self, last_step, self._helper.submit(self.online.begin, batch.observations))
             target = online if learner.target is learner.online else learner.target
             results.append(replace(learner, online=online, target=target, step=lambda: None).update(batch))
             self._pending = step.for_later()
