@@ -3,7 +3,7 @@
 python benchmarks/turns.py ideas                       the examples of docs/extending.md, against the built-in update
 python benchmarks/turns.py built-in --against FOLDER   this code, against another checkout of the package
 
-It needs POSIX signals.
+It needs Linux.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from typing import NamedTuple
 from common import HERE, environment, header, row, spread, train_command
 from stable_baselines3.common.callbacks import BaseCallback
 
-WARM_UP, BLOCKS = 3000, 5
+WARM_UP, CORES = 3000, sorted(os.sched_getaffinity(0))
 LATE = {"learning_starts": WARM_UP, "exploration_initial_eps": 0.1, "exploration_final_eps": 0.1}
 
 
@@ -77,15 +77,18 @@ def wait_for_turn(process):
         raise SystemExit("A run has failed.")
 
 
-def take_turn(process):
+def take_turn(process, number):
+    """Each turn starts on another core, since a virtual machine's cores are not equally quick."""
+    os.sched_setaffinity(process.pid, [CORES[number % len(CORES)]])
     started = time.perf_counter()
     os.killpg(process.pid, signal.SIGCONT)
+    os.sched_setaffinity(process.pid, CORES)
     wait_for_turn(process)
     return time.perf_counter() - started
 
 
-def compare(name, turns, against):
-    case = (BUILT_IN | IDEAS)[name]
+def compare(case, turns, against):
+    """Return the steps per second of the peer and of the case."""
     with tempfile.TemporaryDirectory() as work:
         examples = re.findall(r"```python\n(.*?)```", (HERE.parent / "docs/extending.md").read_text(), re.DOTALL)
         Path(work, "ideas.py").write_text("\n\n".join(examples))
@@ -93,25 +96,24 @@ def compare(name, turns, against):
         try:
             for process in processes:
                 wait_for_turn(process)
-            seconds = [[take_turn(process) for process in processes] for _ in range(turns)]
+            seconds = [[take_turn(process, number) for process in processes] for number in range(turns)]
         finally:
             for process in processes:
                 os.killpg(process.pid, signal.SIGKILL)
-    peers, ours = zip(*seconds, strict=True)
-    parts = [sum(peers[part::BLOCKS]) / sum(ours[part::BLOCKS]) for part in range(BLOCKS)]
-    rates = [f"{turns * case.turn / sum(side):,.0f}" for side in (peers, ours)]
-    row(name, *rates, f"{sum(peers) / sum(ours):.3f}", spread(parts, 2))
+    return [turns * case.turn / sum(side) for side in zip(*seconds, strict=True)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", choices=[*GROUPS, *BUILT_IN, *IDEAS])
-    parser.add_argument("--turns", type=int, default=50)
+    parser.add_argument("--turns", type=int, default=20)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--against", type=os.path.abspath)
     args = parser.parse_args()
-    header("Case", "Peer's steps/s", "Ours", "Ratio", "In fifths of the turns")
+    header("Case", "Peer's steps/s", "Ours", "Ratio")
     for name in [each for word in args.cases for each in GROUPS.get(word, [word])]:
-        compare(name, args.turns, args.against)
+        pairs = [compare((BUILT_IN | IDEAS)[name], args.turns, args.against) for _ in range(args.repeats)]
+        row(name, *map(spread, zip(*pairs, strict=True)), spread([ours / peer for peer, ours in pairs], 3))
 
 
 if __name__ == "__main__":

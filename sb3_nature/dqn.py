@@ -91,6 +91,7 @@ class NatureDQN(DQN):
         self.callback_states: dict[str, Any] = {}
         self._updates_due = 0  # earned by the steps so far, and not yet made
         self._counted = (0, 0)  # the steps and episodes that those are for
+        self._rollout_end = 0  # its step, if its length is counted in steps
         self._refill_until = 0  # the step at which a loaded model has a replay to learn from again
         self._choosing_for_training = False
         self._evaluation_rng = np.random.default_rng(self.seed)
@@ -319,7 +320,7 @@ class NatureDQN(DQN):
             finally:
                 self._choosing_for_training = False
         if engine:
-            engine.before_env_step()
+            engine.before_env_step(last=self.num_timesteps + n_envs == self._rollout_end)
         return actions, actions
 
     def predict(
@@ -344,6 +345,7 @@ class NatureDQN(DQN):
     ) -> RolloutReturn:  # type: ignore[override]
         if train_freq.unit == TrainFrequencyUnit.STEP:
             train_freq = TrainFreq(max(train_freq.frequency // self.n_envs, 1), train_freq.unit)
+            self._rollout_end = self.num_timesteps + train_freq.frequency * self.n_envs
         rollout = super().collect_rollouts(env, callback, train_freq, *args, **kwargs)
         if not rollout.continue_training and self._learning_engine:
             # SB3 drops the step on which a callback stops it. Keep it, so that the run can go on from here.
@@ -533,5 +535,12 @@ class NatureDQN(DQN):
 
     def _excluded_save_params(self) -> list[str]:
         transient = ["callbacks", "callback_states", "stop_requested", "stop_signal", "_engine", "_interleaved_env"]
-        transient += ["_counted", "_choosing_for_training", "_evaluation_rng", "_objective", "_loaded_ours"]
+        transient += [
+            "_counted",
+            "_rollout_end",
+            "_choosing_for_training",
+            "_evaluation_rng",
+            "_objective",
+            "_loaded_ours",
+        ]
         return [*super()._excluded_save_params(), *transient, "_asked_of_replay", "_made_schedule", "first_settings"]

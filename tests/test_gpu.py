@@ -58,7 +58,7 @@ def test_an_update_does_not_wait_for_the_card():
         th.cuda.set_sync_debug_mode("error")
         try:
             model.train(20, 32)
-            model._engine.before_env_step()
+            model._engine.before_env_step(last=False)
         finally:
             th.cuda.set_sync_debug_mode("default")
 

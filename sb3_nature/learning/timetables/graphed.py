@@ -97,7 +97,7 @@ class Graphed(Timetable):
         ]
 
     def run(self, learner: Learner, count: int, batch_size: int) -> Report | None:
-        self.before_env_step()
+        self.before_env_step(last=False)
         step: Any = learner.step
         groups = step.optimizer.param_groups
         for state in step.optimizer.state.values():
@@ -123,7 +123,7 @@ class Graphed(Timetable):
         self._learner, self._waiting = replace(learner, step=self._step), count
         return self._report
 
-    def before_env_step(self) -> None:
+    def before_env_step(self, last: bool) -> None:
         if not self._waiting:
             return
         count, self._waiting = self._waiting, 0
@@ -171,7 +171,7 @@ class Graphed(Timetable):
             self._report, self._in_flight = Report(loss / self._in_flight, td_error / self._in_flight, norm), 0
 
     def finish(self) -> None:
-        self.before_env_step()
+        self.before_env_step(last=False)
         self._collect_figures()
 
     def _find_q_values(self, obs: th.Tensor) -> None:

@@ -44,8 +44,11 @@ class Timetable:
         """Return the best actions of the envs where `wanted` is true."""
         return self.online.greedy(obs, wanted)
 
-    def before_env_step(self) -> None:
-        """Called once the actions are chosen, just before the envs take them."""
+    def before_env_step(self, last: bool) -> None:
+        """Called once the actions are chosen, just before the envs take them.
+
+        :param last: they are the rollout's last
+        """
 
     def finish(self) -> None:
         """Bring the weights up to date with every update that was started."""

@@ -43,8 +43,8 @@ class _Helped(NamedTuple):
 class Overlapped(Timetable):
     """Two threads on different work beat two threads inside each small product, and leave no core idle::
 
-        main      sample, target(k)      | head, loss(k) | play        | sample, target(k+1)
-        helper    step(k-1), torso(k)    |               | backward(k) | step(k), torso(k+1)
+        main      sample, target(k) | head, loss(k) | play ... last action | env step, sample, target(k+1)
+        helper    torso(k)          |               | backward(k)          | step(k), torso(k+1)
 
     After sampling, the main thread takes on the parts of the backward pass that the helper has not yet begun.
     Play sees the weights exactly one update late, whatever the timing. A gradient is the same on either thread, and
@@ -58,6 +58,7 @@ class Overlapped(Timetable):
         self._helping = Lock()  # held while the main thread works on `_tasks`
         self._backward: Future[None] | None = None
         self._pending: Step | None = None  # to be taken once `_backward` has ended
+        self._begun: Future[None] | None = None  # that step, from when it is queued until somebody takes it up
         # If other code has made the pending step land early: the weights before and after, and which are in place
         self._early: tuple[Snapshot, Snapshot] | None = None
         self._rewound = False
@@ -78,10 +79,20 @@ class Overlapped(Timetable):
             self._tasks.put(None)
         self._work()
 
+    def _queue_step(self) -> None:
+        if self._pending and self._backward:
+            self._begun, self._pending = self._helper.submit(self._step, self._backward, self._pending), None
+
     def _start_step(self) -> Future[None] | None:
-        """Queue the pending step behind its backward pass, if there is one. `_help` must follow."""
-        step, self._pending = self._pending, None
-        return self._helper.submit(self._step, self._backward, step) if step and self._backward else None
+        """Return the last update's step, queued behind its backward pass, unless it has landed. `_help` must follow."""
+        self._queue_step()
+        begun, self._begun = self._begun, None
+        return begun
+
+    def before_env_step(self, last: bool) -> None:
+        # Play needs the old weights no more. But a step that makes the optimiser's state could be seen doing so.
+        if last and self._pending and all(self._pending.optimizer.state.values()):
+            self._queue_step()
 
     def _help(self) -> None:
         with self._helping:
@@ -125,10 +136,13 @@ class Overlapped(Timetable):
             self._land()
             self._early = before, Snapshot(self.online.weights)
         else:
+            self._land()
             self._wind_forward()
 
     def greedy(self, obs: Any, wanted: np.ndarray) -> np.ndarray:
         """Code that only looked at the weights must not change the run, so play gets those from before the step."""
+        if self._begun:  # the rollout goes on for longer than it said
+            self._land()
         if self._early and not self._rewound:
             before, after = self._early
             if after.changed():
