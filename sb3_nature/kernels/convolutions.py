@@ -23,6 +23,7 @@ from sb3_nature.kernels.products import (
     relu,
     rows_times,
     times,
+    times_transposed,
     transpose,
     transposed_times,
 )
@@ -44,6 +45,14 @@ class Layer(NamedTuple):
     order: np.ndarray  #: (groups, in * taps of a group), the column of `weight` that each `out` numbers come from
     basis: np.ndarray  #: (in, in): torch's input is a row of ours times this. It is empty where they are the same.
     basis_transposed: np.ndarray
+
+
+class Dense(NamedTuple):
+    """The dense layer. If its weight seldom changes, it is quicker as one more convolution."""
+
+    weight: np.ndarray
+    bias: np.ndarray  #: (1, out)
+    matrices: np.ndarray  #: (places, in, out), from `copy_dense_weight`, or empty
 
 
 @kernel
@@ -97,7 +106,7 @@ def copy_dense_weight(weight: np.ndarray, matrices: np.ndarray) -> None:
 
 
 @kernel
-def index(pixels: np.ndarray, windows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+def _index(pixels: np.ndarray, windows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
     """Return the table of cells, and for each layer the input rows of each of its patches, (patches, taps).
 
     The last of these is the dense layer's, whose patches are the images.
@@ -155,7 +164,7 @@ def _zeros(rows: int, columns: int) -> np.ndarray:
 
 
 @kernel
-def convolve(
+def _convolve(
     inputs: np.ndarray, contents: np.ndarray, taps: np.ndarray, matrices: np.ndarray, bias: np.ndarray
 ) -> np.ndarray:
     """Return a layer's output, before its ReLU, for each patch of `contents`."""
@@ -172,17 +181,7 @@ def convolve(
 
 
 @kernel
-def forward(cells: np.ndarray, contents: tuple[np.ndarray, ...], layers: tuple[Layer, ...]) -> list[np.ndarray]:
-    """Return the first layer's input, then each layer's output."""
-    tables = [cells]
-    for i, layer in enumerate(layers):
-        tables.append(convolve(tables[-1], contents[i], layer.taps, layer.matrices, layer.bias))
-        relu(tables[-1].reshape(-1))
-    return tables
-
-
-@kernel
-def flatten(table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+def _flatten(table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """Return (batch, channels * places), as torch's `Flatten` orders it, from `numbers` of (batch, places)."""
     batch, places = numbers.shape
     flat = matrix(batch, table.shape[1] * places)
@@ -191,6 +190,29 @@ def flatten(table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
             for channel in range(table.shape[1]):
                 flat[image, np.uintp(channel * places + place)] = table[numbers[image, place], channel]
     return flat
+
+
+@kernel
+def forward(
+    pixels: np.ndarray, windows: np.ndarray, layers: tuple[Layer, ...], dense: Dense
+) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray], np.ndarray]:
+    """Return the dense layer's output, and for `backward` the tables, the contents and the dense layer's input.
+
+    It is one call, since each return to Python may have to wait for the GIL.
+    """
+    cells, contents = _index(pixels, windows)
+    tables = [cells]
+    for i, layer in enumerate(layers):
+        tables.append(_convolve(tables[-1], contents[i], layer.taps, layer.matrices, layer.bias))
+        relu(tables[-1].reshape(-1))
+    if len(dense.matrices):
+        taps = every_row(len(dense.matrices)).reshape(-1, 1)
+        return _convolve(tables[-1], contents[-1], taps, dense.matrices, dense.bias), tables, contents, cells[:0]
+    flat, out = _flatten(tables[-1], contents[-1]), matrix(len(pixels), len(dense.weight))
+    times_transposed(flat, dense.weight, out)
+    for image in range(len(out)):
+        _add_row(dense.bias, np.intp(0), out, image)
+    return out, tables, contents, flat
 
 
 @kernel

@@ -22,8 +22,8 @@ from sb3_nature.system.machine import keep_freed_memory
 
 
 class _Tape(NamedTuple):
-    tables: tuple[np.ndarray, ...]
-    contents: tuple[np.ndarray, ...]
+    tables: list[np.ndarray]
+    contents: list[np.ndarray]
     flat: np.ndarray  #: the dense layer's input
 
 
@@ -72,12 +72,10 @@ class KernelTorso:
             _lay_out(first, gradients, CELL, th.block_diag(*[frames] * CELL**2)),
             *(_lay_out(layer, gradients, 1, th.empty(0, 0)) for layer in others),
         )
-        self._dense_weight, self._dense_bias = view_of(self._dense.weight), view_of(self._dense.bias)[None]
-        (units, size), channels = self._dense_weight.shape, layers[-2].out_channels
-        if not gradients.trained:
-            # Each row has a spare cache line, or all rows would compete for the same lines of the cache.
-            self._dense_matrices = products.matrix(size, units + LANES).reshape(-1, channels, units + LANES)
-            self._dense_taps = products.every_row(size // channels).reshape(-1, 1)
+        (units, size), channels = self._dense.weight.shape, layers[-2].out_channels
+        # Each row has a spare cache line, or all rows would compete for the same lines of the cache.
+        copy = products.matrix(0 if gradients.trained else size, units + LANES).reshape(-1, channels, units + LANES)
+        self._dense_arrays = convolutions.Dense(view_of(self._dense.weight), view_of(self._dense.bias)[None], copy)
         self._nonzero_rows = np.full(units // TILE, -1, np.int64)  # of the dense weight's gradient; at first, any
         self.sparse_gradient: SparseGradient | None = SparseGradient(self._dense.weight, self._nonzero_rows)
         self._gradient_version = -1
@@ -88,13 +86,13 @@ class KernelTorso:
     def _compile(self) -> None:
         """Run the kernels once, so that they are compiled before the first step, and before a process forks."""
         hidden, tape = self.forward(th.zeros(2, *self._shape, dtype=th.uint8))
-        for task in self.backward(tape, th.zeros_like(hidden)) if tape else ():
+        for task in self.backward(tape, th.zeros_like(hidden)) if self._gradients.trained else ():
             task()
 
     def refresh(self) -> None:
         convolutions.copy_weights(self._convolutions)
         if not self._gradients.trained:
-            convolutions.copy_dense_weight(self._dense_weight, self._dense_matrices)
+            convolutions.copy_dense_weight(self._dense_arrays.weight, self._dense_arrays.matrices)
 
     def forget(self) -> None:
         self._gradient_version = -1
@@ -103,24 +101,16 @@ class KernelTorso:
         """The kernels check no index, so anything else must go to torch."""
         return obs.dtype == th.uint8 and obs.shape[1:] == self._shape and len(obs) > 0
 
-    def forward(self, obs: th.Tensor) -> tuple[th.Tensor, _Tape | None]:
+    def forward(self, obs: th.Tensor) -> tuple[th.Tensor, _Tape]:
         pixels = np.ascontiguousarray(obs.numpy().transpose(0, 2, 3, 1)).view(np.uint32)[..., 0]
-        cells, listed = convolutions.index(pixels, self._windows)
-        contents = tuple(listed)
-        tables = tuple(convolutions.forward(cells, contents, self._convolutions))
-        if not self._gradients.trained:
-            layer = self._dense_taps, self._dense_matrices, self._dense_bias
-            return th.from_numpy(convolutions.convolve(tables[-1], contents[-1], *layer)), None
-        flat = convolutions.flatten(tables[-1], contents[-1])
-        hidden = np.empty((len(flat), len(self._dense_weight)), np.float32)
-        products.times_transposed(flat, self._dense_weight, hidden)
-        hidden += self._dense_bias
-        return th.from_numpy(hidden), _Tape(tables, contents, flat)
+        hidden, *tape = convolutions.forward(pixels, self._windows, self._convolutions, self._dense_arrays)
+        return th.from_numpy(hidden), _Tape(*tape)
 
     def backward(self, tape: _Tape, gradient: th.Tensor) -> Iterable[Task]:
         grad = np.ascontiguousarray(gradient.numpy())
+        tables, contents = tuple(tape.tables), tuple(tape.contents)
         return [
-            partial(convolutions.backward, grad, self._dense_weight, tape.tables, tape.contents, self._convolutions),
+            partial(convolutions.backward, grad, self._dense_arrays.weight, tables, contents, self._convolutions),
             partial(self._dense_gradient, grad, tape.flat),
         ]
 
