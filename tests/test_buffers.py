@@ -69,6 +69,7 @@ def test_samples_equal_sb3s_after_every_step_of_a_random_history(kind, seed, mon
             ours = pickle.loads(pickle.dumps(ours))
 
 
+@pytest.mark.slow
 def test_samples_of_real_games_with_lost_lives_and_time_limits_equal_sb3s():
     buffers = []
     for kind in (FrameReplayBuffer, ReplayBuffer):

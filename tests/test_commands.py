@@ -14,6 +14,8 @@ from sb3_nature import NatureDQN, reference
 from sb3_nature.callbacks.rolling import COLUMNS
 from sb3_nature.runs.folder import Run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def logs(tmp_path_factory):

@@ -101,6 +101,7 @@ def test_a_dead_env_worker_is_named():
 def test_ctrl_c_while_compiling_is_a_stop(tmp_path):
     code = """
 import signal, sys, numba.core.codegen as codegen, rl_zoo3.train
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 finalize = codegen.CPUCodeLibrary._optimize_final_module
 codegen.CPUCodeLibrary._optimize_final_module = lambda self: signal.raise_signal(signal.SIGINT) or finalize(self)
 sys.argv += ["--algo", "dqn", "--env", "PongNoFrameskip-v4", "-n", "8"]

@@ -117,7 +117,7 @@ def test_replayed_updates_equal_called_ones_under_a_falling_rate(options, on_car
 
 def test_updates_from_the_host_equal_the_inline_timetables(card, monkeypatch):
     monkeypatch.setattr(th.cuda, "mem_get_info", lambda device: (0, 0))
-    monkeypatch.setattr("stable_baselines3.common.buffers.np.random.randint", lambda *a, size: np.arange(size) % a[-1])
+    monkeypatch.setattr(np.random, "randint", lambda *a, size=None: np.arange(size) % a[-1] if size else 0)
     graphed = weights(trained())
     monkeypatch.setitem(engine.TIMETABLES, "graphed", engine.TIMETABLES["inline"])
     th.testing.assert_close(graphed, weights(trained()))

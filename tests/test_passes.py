@@ -154,6 +154,7 @@ def test_a_nan_in_the_first_layer_reaches_the_values():
     assert make_passes(net).q_values(screens(3, (4, 84, 84), np.random.default_rng(0))).isnan().all()
 
 
+@pytest.mark.slow
 def test_an_install_with_nowhere_to_keep_machine_code_still_works(tmp_path):
     code = (
         "import numpy, sb3_nature.wrappers.images as i; print(i.ResizeCrop((1, 1), None)(numpy.uint8([[2, 4]])).item())"

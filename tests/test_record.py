@@ -242,6 +242,7 @@ def test_a_new_run_and_its_resume_hold_every_setting(assert_in_force, tmp_path):
     assert_in_force(run, {name: value for name, value in FIRST.items() if name != "n_timesteps"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replay", [["checkpoint/state.npz"], ["replay_buffer.pkl"], []], ids=str)
 @pytest.mark.parametrize("share", [0, 0.5, 0.8, 1])
 def test_i_and_its_resume_hold_the_changes_and_keep_the_rest(share, replay, earlier, assert_in_force, tmp_path):
@@ -299,6 +300,7 @@ def test_an_empty_frame_stack_is_none_and_a_loss_may_be_in_capitals():
     assert block == {"policy": "MlpPolicy", "n_timesteps": 8, "loss": "mse"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_envs", [1, 3, 5])
 def test_checkpoints_and_evaluations_do_not_change_a_run(n_envs, tmp_path, two_threads):
     block = {"policy": FIRST["policy"], "n_timesteps": 120, "frame_stack": 4, "learning_starts": 16, "batch_size": 4}

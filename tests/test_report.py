@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 import yaml
+from conftest import command, train
 from matplotlib.figure import Figure
 from scipy import stats
 
@@ -12,6 +13,8 @@ from sb3_nature.callbacks.rolling import COLUMNS
 from sb3_nature.commands.report.aggregates import aggregate
 from sb3_nature.commands.report.figures import _draw_band
 from sb3_nature.commands.report.results import collect
+from sb3_nature.runs.folder import Run
+from sb3_nature.runs.logs import read_games
 
 
 def fake_run(folder, game, score=None, seed=0, conf="paper", state="finished", error=None):
@@ -82,3 +85,57 @@ def test_names_that_users_chose_stay_text(tmp_path):
     page, (row,) = report(tmp_path)
     assert "<script>" not in page and "&lt;script&gt;" in page and "{{ 7*7 }}" in page
     assert (row["setting"], row["mean"]) == ("'" + name, "-20.0")
+
+
+def rows_of(folder):
+    return {row["setting"]: row for row in report(folder)[1]}
+
+
+@pytest.mark.slow
+def test_only_the_standard_evaluation_of_the_last_model_is_a_runs_score(tmp_path):
+    words = ["--eval-freq", 80, "--eval-episodes", 1]
+    run = train("CartPole-v1", tmp_path, "-n", 400, *words, params=["learning_starts:32", "target_score:None"])
+    others = [["--best"], ["--epsilon", 1], ["--episodes", 2]]
+    for options in others:
+        command("evaluate", run, *options)
+        assert report(tmp_path)[1][0]["protocol"] == "last 100 training games"
+    command("evaluate", run)
+    mean = json.loads((run / "evaluation.json").read_text())["mean"]
+    for options in [*others, ["--seed", 1]]:
+        command("evaluate", run, *options)
+    page, (row,) = report(tmp_path)
+    assert (float(row["mean"]), row["protocol"]) == (mean, "last model, 30 games at epsilon 0")
+    assert row["protocol"] in page and "a dueling head, layer norm, 32-step returns" in page
+    command("resume", run, "-n", 480)
+    assert report(tmp_path)[1][0]["score_source"] == "training"
+
+
+def test_runs_of_one_config_file_that_has_changed_are_not_pooled(tmp_path):
+    for seed, gamma in enumerate([0.9, 0.9, 0.5]):
+        (Run(fake_run(tmp_path, "Pong", seed, seed)).params_folder / "config.yml").write_text(f"gamma: {gamma}")
+    scores = {name: row["scores"] for name, row in rows_of(tmp_path).items()}
+    assert scores == {"paper (settings 1)": "[0, 1]", "paper (settings 2)": "[2]"}
+
+
+def test_a_seed_that_was_run_twice_counts_once(tmp_path):
+    for score, seed in ((10, 0), (10, 0), (20, 1)):
+        fake_run(tmp_path, "Pong", score, seed)
+    row = rows_of(tmp_path)["paper"]
+    assert (row["seeds"], row["mean"]) == ("2", "15.0") and "v4_2 (the same seed as" in row["left_out"]
+
+
+def test_a_run_that_ended_at_its_target_shows_its_real_length(tmp_path):
+    train("CartPole-v1", tmp_path, params=["learning_starts:32", "target_score:1", "target_check_freq:96"])
+    assert rows_of(tmp_path).popitem()[1]["steps"] == "[96]"
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "steps"),
+    [("x.AtariWrapper", 30), ({"x.AtariWrapper": {"frame_skip": 3}}, 40), ("x.FrameStackObservation", 120)],
+)
+def test_a_stock_runs_steps_follow_from_its_real_frame_skip(wrapper, steps, tmp_path):
+    run = Run(fake_run(tmp_path, "Pong"))
+    (run.folder / "rolling.csv").unlink()
+    (run.folder / "0.monitor.csv").write_text("#{}\nr,l,t\n1,120,0.1\n")
+    (run.params_folder / "config.yml").write_text(yaml.dump({"env_wrapper": [wrapper]}))
+    assert read_games(run).step.tolist() == [steps]

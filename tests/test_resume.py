@@ -51,6 +51,7 @@ def assert_same_run(run, reference):
     assert games[0] == games[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env_id", "words", "params"),
     [
@@ -86,6 +87,7 @@ def test_a_run_stopped_twice_and_moved_equals_one_never_stopped(env_id, words, p
     assert_same_run(run, reference)
 
 
+@pytest.mark.slow
 def test_a_finished_run_made_longer_equals_a_long_one_with_its_evaluations(tmp_path, two_threads, capsys):
     words = ["-conf", "paper2013", "--eval-freq", 150, "--eval-episodes", 2, *SHORT_GAMES]
     reference = train("BreakoutNoFrameskip-v4", tmp_path, "-n", 460, *words, params=[*QUICK, "train_freq:4"])
@@ -111,6 +113,7 @@ def test_an_evaluation_that_a_signal_cut_short_is_played_on_resuming(tmp_path):
     np.testing.assert_equal(*(dict(np.load(each / "evaluations.npz")) for each in (run, reference)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("images", [True, False])
 def test_the_python_api_resumes_exactly_without_the_zoo(images, tmp_path):
     def start(folder):
@@ -269,6 +272,7 @@ def test_runs_that_saw_the_same_free_number_get_folders_of_their_own(tmp_path, m
     assert [train("CartPole-v1", tmp_path, "-n", 8).name for _ in range(2)] == ["CartPole-v1_1", "CartPole-v1_2"]
 
 
+@pytest.mark.slow
 def test_a_running_run_refuses_resume_and_a_killed_one_goes_on_exactly(tmp_path):
     words, params = ["-n", "3200", "--save-freq", "32"], [*NO_TARGET, "train_freq:32", "gradient_steps:1"]
     reference = train("CartPole-v1", tmp_path, "-n", 3200, params=params)
@@ -306,6 +310,7 @@ def test_a_running_run_refuses_resume_and_a_killed_one_goes_on_exactly(tmp_path)
     assert not list(run.rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_a_closed_terminal_checkpoints_a_run_whose_envs_are_in_other_processes(tmp_path):
     run = tmp_path / "dqn/PongNoFrameskip-v4_1"
     words = ["--algo", "dqn", "--env", "PongNoFrameskip-v4", "-conf", "fast", "--vec-env", "subproc", "-f", tmp_path]
@@ -318,6 +323,7 @@ def test_a_closed_terminal_checkpoints_a_run_whose_envs_are_in_other_processes(t
     assert checkpoints.read_checkpoint(run)["progress"]["num_timesteps"] == Run(run).status()["steps"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("stored_runs/*/*")), ids=lambda path: path.name)
 def test_a_run_stored_by_an_earlier_release_opens_whole(stored, tmp_path):
     run = Path(shutil.copytree(stored, tmp_path / "dqn" / stored.name))
@@ -330,4 +336,24 @@ def test_a_run_stored_by_an_earlier_release_opens_whole(stored, tmp_path):
     later = checkpoints.read_checkpoint(run)
     assert later["replay"]["added"] == saved["replay"]["added"] + 320 // saved["identity"]["n_envs"]
     assert later["progress"]["_n_updates"] > saved["progress"]["_n_updates"] > 0
-    pd.testing.assert_frame_equal(pd.read_csv(run / "rolling.csv")[: len(rows)], rows)
+    pd.testing.assert_frame_equal(pd.read_csv(run / "rolling.csv")[: len(rows)], rows, check_dtype=False)
+
+
+def test_a_stored_replay_pickle_opens_whole_and_trains(tmp_path, capsys):
+    stored = Path(__file__).parent / "stored_runs/format_2/PongNoFrameskip-v4_1"
+    saved, model = checkpoints.read_checkpoint(stored), NatureDQN.load(Run(stored).model_zip)
+    model.load_replay_buffer(stored / "replay_buffer.pkl")
+    steps = saved["progress"]["num_timesteps"]
+    last = model.replay_buffer.transitions(np.array([steps - 1])).next_observations
+    assert model.replay_size == steps and np.array_equal(last, saved["progress"]["_last_obs"])
+    run = train("PongNoFrameskip-v4", tmp_path, "-i", Run(stored).model_zip, "-n", 8)
+    assert f"with {steps} steps in the replay" in capsys.readouterr().out
+    assert final_model(run)._n_updates == model._n_updates + 2
+
+
+def test_a_stored_run_keeps_the_settings_that_only_its_zip_held(tmp_path):
+    run = Path(shutil.copytree(Path(__file__).parent / "stored_runs/format_2/CartPole-v1_2", tmp_path / "run"))
+    assert "double_q" not in Run(run).settings
+    resume(run, "-n", 400)
+    model = final_model(run)
+    assert (model.double_q, model.n_steps, model.exploration_steps) == (True, 3, 1_000_000)

@@ -2,7 +2,9 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -10,6 +12,7 @@ import torch as th
 from conftest import python, wait_for, weights
 
 from sb3_nature import NatureDQN, checkpoints, cli
+from sb3_nature.commands.sweep.cluster import supervise
 from sb3_nature.commands.sweep.plan import make_plan
 from sb3_nature.runs.study import Cell, add_cells
 
@@ -37,6 +40,7 @@ def outcome(study):
     return scores, th.cat([weights(NatureDQN.load(run / "CartPole-v1.zip")) for run in runs]).tolist()
 
 
+@pytest.mark.slow
 def test_sweeps_with_a_killed_worker_or_a_ctrl_c_equal_an_undisturbed_one(tmp_path):
     python(*SWEEP, "-f", "calm", cwd=tmp_path)
     assert all(checkpoints.read_checkpoint(run)["replay"] is None for run in tmp_path.glob("calm/*/*/dqn/*"))
@@ -78,6 +82,7 @@ def test_sweeps_with_a_killed_worker_or_a_ctrl_c_equal_an_undisturbed_one(tmp_pa
     assert outcome(tmp_path / "stopped") == outcome(tmp_path / "calm")
 
 
+@pytest.mark.slow
 def test_a_failing_cell_stops_no_other_and_a_second_sweep_skips_the_finished(tmp_path, capsys):
     (tmp_path / "mine.yml").write_text(config := "default: {policy: sb3_nature.policies.MlpPolicy, n_timesteps: 200}")
     words = ["sweep", "--env", "CartPole-v1", "--conf", str(tmp_path / "mine.yml"), "-f", str(tmp_path / "study")]
@@ -111,6 +116,8 @@ def test_the_plan_is_the_product_of_its_axes():
         (["--env", "CartPole-v1", "--conf", "default", "fast"], "no settings for CartPole-v1"),
         (["--env", "CartPole-v1", "--vary", "target_netwrk", "true"], "`target_network`"),
         (["--env", "CartPole-v1", "--vary", "gamma", "0.9", "9"], "`gamma: 9`"),
+        (["--env", "CartPole-v1", "--vary", "gamma", "0.9", "--vary", "gamma", "0.5"], "given twice"),
+        (["--env", "CartPole-v1", "--vary", "buffer_size", "1e3", "1000"], "are the same settings"),
     ],
 )
 def test_a_bad_grid_is_refused_before_anything_runs(words, message, tmp_path):
@@ -133,3 +140,15 @@ def test_changed_settings_are_refused_for_a_finished_stock_cell_which_has_no_che
     before.run(tmp_path).model_zip.touch()
     with pytest.raises(ValueError, match="have changed since it was started"):
         add_cells(tmp_path, [after])
+    with pytest.raises(ValueError, match="have changed since it was started"):
+        add_cells(tmp_path, [replace(after, seed=1)])
+
+
+def test_a_cell_does_not_inherit_the_malloc_setting_of_dasks_workers(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("import os; print(sorted(os.environ), flush=True); os._exit(0)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "65536")
+    cell = Cell("CartPole-v1", "any", 0, None, {}, 1, "")
+    supervise(cell, tmp_path, {"threads": 1}, threading.Event())
+    names = cell.log_file(tmp_path).read_text()
+    assert "PYTHONPATH" in names and "MALLOC_TRIM_THRESHOLD_" not in names

@@ -91,6 +91,7 @@ def test_only_light_updates_are_interleaved_and_only_with_emulators_elsewhere(op
     model.env.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("train_freq", [2, 8])
 def test_interleaved_updates_equal_plain_ones_to_the_bit_on_the_same_play(train_freq, two_threads, monkeypatch):
     waits, step_wait = [], ParallelVecEnv.step_wait

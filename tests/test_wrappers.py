@@ -156,6 +156,7 @@ def test_mountain_car_pays_the_squared_distance_and_a_bonus_at_the_flag():
     assert info["game_score"] == -2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [SerialVecEnv, ParallelVecEnv])
 def test_our_vector_envs_and_frame_stack_equal_sb3s(kind):
     stock, ours = (

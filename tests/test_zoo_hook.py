@@ -21,6 +21,7 @@ from sb3_nature.zoo.manager import NatureManager
 
 ROOT = Path(__file__).parent.parent
 TRAIN = ["-m", "rl_zoo3.train", "--algo", "dqn"]
+pytestmark = pytest.mark.slow
 
 
 def test_the_two_readme_commands_run_from_the_built_wheel_outside_the_checkout(tmp_path):
@@ -118,9 +119,12 @@ def test_a_users_own_custom_envs_behind_ours_still_loads(tmp_path):
     assert "7 <class 'sb3_nature" in python("-c", code, cwd=tmp_path, PYTHONPATH=str(ROOT)).stdout
 
 
-def test_a_broken_install_is_not_swallowed_by_the_zoo(tmp_path):
-    (tmp_path / "numba.py").write_text("raise ImportError('no numba')")
-    assert "sb3_nature cannot load (no numba)" in python(*TRAIN, cwd=tmp_path, check=False).stderr
+@pytest.mark.parametrize(
+    ("module", "words"), [("psutil", "sb3_nature cannot load (gone)"), ("lz4", "ImportError: gone")]
+)
+def test_a_broken_install_is_not_swallowed_by_the_zoo(module, words, tmp_path):
+    (tmp_path / f"{module}.py").write_text("raise ImportError('gone')")
+    assert words in python(*TRAIN, cwd=tmp_path, check=False).stderr.splitlines()[-1]
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,12 @@
+!!python/object/apply:collections.OrderedDict
+- - - buffer_size
+    - 1000
+  - - learning_starts
+    - 50
+  - - n_timesteps
+    - 160
+  - - policy
+    - sb3_nature.policies.MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 8

@@ -1,0 +1,80 @@
+!!python/object/apply:collections.OrderedDict
+- - - advantage_learning
+    - 0.0
+  - - algorithm
+    - sb3_nature.NatureDQN
+  - - batch_size
+    - 64
+  - - buffer_size
+    - 1000
+  - - double_q
+    - false
+  - - dueling
+    - false
+  - - exploration_final_eps
+    - 0.05
+  - - exploration_initial_eps
+    - 1.0
+  - - exploration_steps
+    - 10000
+  - - frame_differences
+    - false
+  - - gamma
+    - 0.99
+  - - gradient_steps
+    - 1
+  - - layer_norm
+    - false
+  - - learning_rate
+    - lin_0.01
+  - - learning_starts
+    - 100
+  - - loss
+    - mse
+  - - max_grad_norm
+    - .inf
+  - - n_envs
+    - 2
+  - - n_steps
+    - 1
+  - - n_timesteps
+    - 320
+  - - normalize
+    - false
+  - - optimize_memory_usage
+    - false
+  - - optimizer
+    - null
+  - - policy
+    - sb3_nature.policies.MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 8
+  - - precision
+    - auto
+  - - prioritized_replay
+    - true
+  - - priority_alpha
+    - 0.6
+  - - priority_beta
+    - 0.4
+  - - priority_beta_steps
+    - 10000000
+  - - quantiles
+    - 4
+  - - stats_window_size
+    - 100
+  - - target_check_freq
+    - 1000
+  - - target_games
+    - 100
+  - - target_network
+    - true
+  - - target_statistic
+    - mean
+  - - target_update_interval
+    - 256
+  - - tau
+    - 1.0
+  - - train_freq
+    - 8
