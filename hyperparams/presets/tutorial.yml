@@ -55,6 +55,7 @@ MountainCar-v0:
   env_wrapper:
     - sb3_nature.wrappers.MountainCarShaping:
         flag_bonus: 100  # 0 is the tutorial's reward, under which the best policy avoids the flag
+  gamma: 0.99  # the tutorial's 0.9 looks about 10 steps ahead, and the flag is over 100 away
   target_score: -199  # the flag,
   target_statistic: min  # in each of 100 greedy games
   target_check_freq: 10_000

@@ -40,4 +40,4 @@ def load_yaml(text: bytes | str, name: str, loader: Any = yaml.CSafeLoader) -> A
         _check_size(text, name)
         return yaml.load(text, loader)
     except yaml.YAMLError as error:
-        raise UserError(f"{name} is not valid YAML: {error}") from error
+        raise UserError(f"{name} is not valid YAML: {error}. Look there for a tab, an odd space or a slip.") from error
