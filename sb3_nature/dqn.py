@@ -26,6 +26,7 @@ from sb3_nature.buffers.base import ColumnReplayBuffer
 from sb3_nature.buffers.choice import apply_to_replay, make_replay_buffer, wanted_of_replay
 from sb3_nature.errors import Diverged, UserError, opening_model
 from sb3_nature.learning.engine import Engine
+from sb3_nature.learning.own_train import train_checked
 from sb3_nature.learning.plan import Plan, make_plan
 from sb3_nature.learning.timetables import Meanwhile
 from sb3_nature.optimizers import use_own_arguments
@@ -74,7 +75,7 @@ class NatureDQN(DQN):
         **kwargs: Any,
     ) -> None:
         settings.refuse_unknown(kwargs, {*_STOCK_SIGNATURE.parameters, *settings.OWN}, "NatureDQN")
-        own = {name: kwargs.pop(name, setting.default) for name, setting in settings.OWN.items()}
+        own = {name: kwargs.pop(name, getattr(self, name, setting.default)) for name, setting in settings.OWN.items()}
         given = _STOCK_SIGNATURE.bind(policy, env, *args, **kwargs).arguments
         given["policy"] = (
             settings.import_class("policy", policy) if isinstance(policy, str) and "." in policy else policy
@@ -135,7 +136,7 @@ class NatureDQN(DQN):
         self.n_steps = n_steps
         if not self.exploration_fraction:  # SB3's line would divide by it
             self.exploration_schedule = ConstantSchedule(self.exploration_final_eps)
-        self._made_schedule = self.exploration_schedule
+        self._made_schedules = {name: getattr(self, name) for name in ("lr_schedule", "exploration_schedule")}
         #: The plain settings as the model was made, by which a checkpoint tells a new wish from a callback's change
         self.first_settings = settings.plain_values(vars(self)) | {
             "optimizer_kwargs": repr(self.policy.optimizer_kwargs)
@@ -159,6 +160,8 @@ class NatureDQN(DQN):
         made_for, named, made = self._objective
         if options != made_for:
             if made_for is None or self.loss != made_for[0]:
+                if made_for and (isinstance(self.loss, float) or hasattr(self.loss, "dtype")):
+                    raise UserError("`loss` is a setting of NatureDQN. Keep your number under another name.")
                 loss = settings.OWN["loss"].rule("loss", self.loss)
                 named = loss if loss in losses.BUILT_IN else losses.own_objective(loss)
             self._objective = options, named, (made := losses.choose_objective(named, *options[1:]))
@@ -288,7 +291,8 @@ class NatureDQN(DQN):
     # Play
 
     def _epsilon(self) -> float:
-        if self.exploration_steps is None or self.exploration_schedule is not self._made_schedule:
+        replaced = self.exploration_schedule is not self._made_schedules["exploration_schedule"]
+        if self.exploration_steps is None or replaced:
             return self.exploration_schedule(self._current_progress_remaining)
         if self.num_timesteps < self.learning_starts:
             return 1.0
@@ -426,7 +430,11 @@ class NatureDQN(DQN):
     def _make_due_updates(self) -> None:
         if self._updates_due and not self.stop_requested:
             count, self._updates_due = self._updates_due, 0
-            self.train(batch_size=self.batch_size, gradient_steps=count)
+            if (engine := self._learning_engine) and engine.plan.own_train and not engine.own_train_checked:
+                train = partial(self.train, batch_size=self.batch_size, gradient_steps=count)
+                engine.own_train_checked = train_checked(self, train, lambda: engine.has_trained)
+            else:
+                self.train(batch_size=self.batch_size, gradient_steps=count)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         """Make `gradient_steps` updates. In `learn` the last may go on beside play, until somebody looks."""
@@ -543,4 +551,4 @@ class NatureDQN(DQN):
             "_objective",
             "_loaded_ours",
         ]
-        return [*super()._excluded_save_params(), *transient, "_asked_of_replay", "_made_schedule", "first_settings"]
+        return [*super()._excluded_save_params(), *transient, "_asked_of_replay", "_made_schedules", "first_settings"]

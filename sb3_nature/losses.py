@@ -46,6 +46,8 @@ class Objective:
     def losses(self, outputs: th.Tensor, batch: Any, targets: Any) -> th.Tensor:
         """Return each transition's loss, (batch,) or (batch, 1). `outputs` are the trained network's."""
         taken = outputs.gather(1, batch.actions.long())
+        if targets.numel() != len(taken):
+            raise _wrong_shape(f"{type(self).__name__}.targets", targets, len(taken), "Use keepdim=True")
         return F.smooth_l1_loss(taken, targets.reshape(taken.shape), reduction="none")
 
     def errors(self, outputs: th.Tensor, batch: Any, targets: Any, losses: th.Tensor) -> th.Tensor:
@@ -62,17 +64,22 @@ class ByAutograd:
     objective: Any
 
     def targets(self, batch: Any, target: Network, online: Network) -> Any:
+        found: list[Any] = []
+
+        def online_for_now(observations: Any) -> th.Tensor:
+            if found:
+                raise UserError("`online` gives no gradient, and works only in `targets`. For more, override train().")
+            return online(observations)
+
         with th.no_grad():
-            return self.objective.targets(batch, target, online)
+            found.append(self.objective.targets(batch, target, online_for_now))
+        return found[0]
 
     def gradient(self, outputs: th.Tensor, batch: Any, targets: Any) -> Gradient:
         name, outputs = type(self.objective).__name__, outputs.detach().requires_grad_()
         losses = self.objective.losses(outputs.clone(), batch, targets)
         if losses.shape not in ((len(outputs),), (len(outputs), 1)):
-            raise UserError(
-                f"{name}.losses gave the shape {tuple(losses.shape)}, not one loss per transition, ({len(outputs)},). "
-                'Use reduction="none", and do not mix a (batch,) with a (batch, 1).'
-            )
+            raise _wrong_shape(f"{name}.losses", losses, len(outputs), 'Use reduction="none"')
         loss = (losses.reshape(-1, 1) * getattr(batch, "weights", 1.0)).mean()
         if _leaves(loss) != {id(outputs)}:
             raise UserError(
@@ -83,6 +90,13 @@ class ByAutograd:
             find_errors = getattr(type(self.objective), "errors", Objective.errors)
             errors = find_errors(self.objective, outputs.detach(), batch, targets, losses.detach())
         return Gradient(loss.detach(), th.autograd.grad(loss, outputs)[0], quickest(errors.reshape(-1, 1)))
+
+
+def _wrong_shape(method: str, result: th.Tensor, size: int, fix: str) -> UserError:
+    return UserError(
+        f"{method} gave the shape {tuple(result.shape)}, not one number per transition, ({size},). "
+        f"{fix}, and do not mix a (batch,) with a (batch, 1)."
+    )
 
 
 def _leaves(result: th.Tensor) -> set[int]:
@@ -224,6 +238,8 @@ def choose_objective(loss: Any, double_q: bool, advantage_learning: float, quant
     # An objective with its own targets shows that it follows `double_q` by declaring that attribute.
     declared = any("double_q" in vars(kind) for kind in type(loss).__mro__ if kind is not Objective)
     name = type(loss).__name__
+    if len(inherited) == 2 and type(loss) is not Objective and type(loss).errors is Objective.errors:
+        raise UserError(f"{name} would change nothing: it has no `targets` and no `losses`. Check their spelling.")
     if double_q and "targets" not in inherited and not declared:
         raise UserError(f"`double_q` would do nothing, since {name} makes its own targets. Remove it.")
     if advantage_learning:

@@ -237,7 +237,12 @@ def plain_values(attributes: Mapping[str, Any]) -> dict[str, Any]:
 def without_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that say something, so that two ways to write the same run are equal."""
     defaults = {name: setting.default for name, setting in (ALGORITHM | RUN).items()} | {"optimizer": "adam"}
-    return {name: value for name, value in values.items() if value is not None and value != defaults.get(name)}
+    unused = [] if values.get("prioritized_replay") else [name for name in OWN if name.startswith("priority_")]
+    unused += [] if values.get("target_network", True) else ["tau", "target_update_interval"]
+    return {k: value for k, value in values.items() if value not in (None, defaults.get(k)) and k not in unused}
+
+
+_LIBRARIES = ("sb3_nature.", "stable_baselines3.")
 
 
 def extensions(values: Mapping[str, Any]) -> list[str]:
@@ -247,6 +252,10 @@ def extensions(values: Mapping[str, Any]) -> list[str]:
     loss = next(iter(loss)) if isinstance(loss, dict) else loss
     found = {
         f"the algorithm {algorithm}": algorithm != RUN["algorithm"].default,
+        **{
+            f"the {kind} {value[name]}": "." in str(value[name]) and not str(value[name]).startswith(_LIBRARIES)
+            for kind, name in (("policy", "policy"), ("replay", "replay_buffer_class"))
+        },
         "double Q-learning": value["double_q"] and value["target_network"],
         "a dueling head": value["dueling"],
         "layer norm": value["layer_norm"],

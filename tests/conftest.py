@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
+import yaml
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
@@ -160,3 +161,8 @@ def wait_for(condition, seconds=120):
 
 #: Makes an Atari run learn within a few hundred steps, cheaply
 QUICK = ["learning_starts:200", "batch_size:4", "buffer_size:400", "target_update_interval:96", "exploration_steps:100"]
+
+
+def edit_config(run, **changes):
+    (path,) = run.glob("*/config.yml")
+    path.write_text(yaml.dump({**yaml.unsafe_load(path.read_text()), **changes}))

@@ -3,9 +3,11 @@
 import importlib
 import json
 import math
+import random
 import re
 import shlex
 import sys
+from collections import defaultdict, deque
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,11 +15,14 @@ import numpy as np
 import pytest
 import torch as th
 import yaml
-from conftest import QUICK, command, in_process, signal_at, train, weights
+from conftest import QUICK, command, edit_config, in_process, signal_at, train, weights
 from gymnasium.envs.classic_control import CartPoleEnv
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
+from stable_baselines3.common.utils import ConstantSchedule
+from torch import nn
 
+from sb3_nature import NatureDQN
 from sb3_nature.runs.folder import Run
 from sb3_nature.runs.model_zips import plain_attributes
 
@@ -128,3 +133,55 @@ def test_quantiles_work_with_the_other_options_and_every_command(tmp_path, two_t
         command(*words)
     assert np.isfinite(json.loads((run / "evaluation.json").read_text())["mean"])
     assert "8 quantiles" in (tmp_path / "summary.csv").read_text()
+
+
+CART, BRIEF = "CartPole-v1", ["-conf", "paper", "-n", 320]
+
+
+class Collecting(NatureDQN):
+    def __init__(self, *args, horizon=10, **kwargs):
+        super().__init__(*args, **{**kwargs, "gamma": 1 - 1 / horizon})
+        self.twice, self.extra, self.total = 2 * horizon, nn.Linear(1, 1), th.zeros(1)
+        self.recent, self.seen, self.visits = deque(maxlen=30), set(), defaultdict(int)
+        self.draws, self.unknown = random.Random(0), SimpleNamespace()
+
+    def _on_step(self):
+        super()._on_step()
+        self.extra.bias.data += 1
+        self.total += self.draws.random()
+        self.recent.append(self.num_timesteps)
+        self.seen.add(bytes([self._n_calls]))
+        if self.num_timesteps <= 320:  # not after `-i`: SB3's own `load` makes it a plain dict
+            self.visits[str(self._n_calls // 3)] += 1
+        if self.num_timesteps == 80:
+            self.q_net.q_net[0].requires_grad_(False)
+            self.exploration_schedule = ConstantSchedule(1.0)
+
+
+def collecting(folder, *params):
+    return train(CART, folder, *BRIEF, params=[f"algorithm:{__name__}.Collecting", "learning_starts:40", *params])
+
+
+def test_a_subclasss_state_is_resumed_and_what_cannot_be_is_named(tmp_path, capsys):
+    whole = collecting(tmp_path)
+    with signal_at(160):
+        collecting(tmp_path)
+    command("resume", run := whole.with_name(f"{CART}_2"))
+    assert "cannot put back `unknown`, `exploration_schedule`, so" in capsys.readouterr().out
+    states = [
+        (model.extra.bias, model.total, model.recent, model.seen, model.visits, model.q_net.q_net[0].bias.tolist())
+        for model in (Collecting.load(Run(each).model_zip) for each in (whole, run))
+    ]
+    assert states[0] == states[1] and len(states[0][3]) == 40
+
+
+@pytest.mark.parametrize("way", ["-i", "an edited config.yml"])
+def test_what_a_constructor_works_out_from_an_own_setting_follows_that_setting(way, tmp_path):
+    run = collecting(tmp_path, "horizon:5")
+    if way == "-i":
+        run = train(CART, tmp_path, "-i", Run(run).model_zip, "-n", 80, params=["horizon:20"])
+    else:
+        edit_config(run, horizon=20)
+        command("resume", run, "-n", 400)
+    saved = plain_attributes(Run(run).model_zip)
+    assert (saved["twice"], saved["gamma"], Run(run).settings["gamma"]) == (40, 0.95, 0.95)

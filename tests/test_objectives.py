@@ -202,6 +202,12 @@ PENALISED = th.nn.Parameter(th.ones(1))
         ({"loss": Squared, "quantiles": 3}, "write Squared.targets"),
         ({"loss": objective(losses=lambda _, q, batch, y: q[:, 0] - y)}, r"shape \(8, 8\)"),
         ({"loss": objective(losses=lambda _, q, batch, y: q[:, 0] + PENALISED)}, "and from nothing else"),
+        ({"loss": objective(targets=lambda _, batch, *nets: batch.rewards + batch.dones[:, 0])}, "Use keepdim=True"),
+        ({"loss": objective(target=lambda *_: None)}, "Check their spelling"),
+        (
+            {"loss": objective(targets=lambda *given: given[-1], losses=lambda _, q, b, net: net(b.observations))},
+            "works only in `targets`",
+        ),
         ({"loss": "torch.nn.MSELoss"}, "a subclass of sb3_nature.losses.Objective"),
         ({"loss": "l1"}, "one of huber, mse, or a class"),
     ],

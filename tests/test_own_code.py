@@ -339,3 +339,48 @@ def test_a_stored_model_with_an_option_that_does_nothing_still_opens():
     model._setup_model()
     model.save(file := io.BytesIO())
     assert th.equal(weights(NatureDQN.load(file)), weights(model))
+
+
+class StockTrain(NatureDQN):
+    def train(self, gradient_steps, batch_size=100):
+        DQN.train(self, gradient_steps, batch_size)
+
+
+class Calling(NatureDQN):
+    def train(self, gradient_steps, batch_size=100):
+        if self.num_timesteps > 20:
+            super().train(gradient_steps, batch_size)
+
+
+class Reading(StockTrain):
+    def train(self, gradient_steps, batch_size=100):
+        super().train(gradient_steps * (1 + self.double_q), batch_size)
+
+
+@pytest.mark.parametrize("name", ["double_q", "prioritized_replay", "target_network"])
+def test_a_setting_that_an_own_train_passes_by_is_refused(name):
+    options = {name: name != "target_network"}
+    with pytest.raises(ValueError, match=f"`{name}: .*` would do nothing"):
+        small(StockTrain, **options).learn(28)
+    assert small(Calling, **options).learn(28)._n_updates == 2
+
+
+def test_an_own_train_may_carry_out_a_setting_itself():
+    assert small(Reading, double_q=True).learn(28)._n_updates == 6
+
+
+def test_a_subclasss_attribute_with_a_settings_name_is_not_overwritten_or_misread():
+    assert small(type("Double", (NatureDQN,), {"double_q": True})).objective.double_q
+    with pytest.raises(ValueError, match="Keep your number under another name"):
+        small().learn(28, At([18], lambda model: setattr(model, "loss", 0.5)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("part", ["policy", "q_net"])
+def test_a_compiled_module_gives_stock_sb3s_weights(part, two_threads):
+    results = []
+    for kind in (DQN, NatureDQN):
+        start = weights(model := small(kind, **ADAM))
+        setattr(model, part, th.compile(getattr(model, part), backend="eager"))
+        results.append(weights(model.learn(60, Script(None, {}))))
+    assert (results[0] - results[1]).norm() < 2e-4 * (results[0] - start).norm()

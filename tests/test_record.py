@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch as th
 import yaml
-from conftest import Sprites, command, train, weights
+from conftest import Sprites, command, edit_config, signal_at, train, weights
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnvWrapper
@@ -346,3 +346,61 @@ def test_the_start_up_line_names_what_is_not_plain_dqn_and_a_run_within_its_warm
     train(CART, tmp_path, "-n", 16, *words)
     printed = capsys.readouterr().out
     assert expected in printed and "This run learned nothing" in printed
+
+
+@pytest.fixture
+def stopped(tmp_path):
+    with signal_at(160):
+        train(CART, tmp_path, "-conf", "paper", "-n", 320, params=["learning_starts:40"])
+    return tmp_path / f"dqn/{CART}_1"
+
+
+def test_an_edit_of_the_record_takes_effect_and_is_printed_and_reported(stopped, tmp_path, capsys):
+    edit_config(stopped, n_timesteps=400, learning_rate=0.125, gamma=0.5)
+    command("resume", stopped)
+    printed, model = capsys.readouterr().out, NatureDQN.load(Run(stopped).model_zip)
+    assert (model.num_timesteps, model.gamma, model.policy.optimizer.param_groups[0]["lr"]) == (400, 0.5, 0.125)
+    assert re.findall("`.*` changes from.*", printed) == [
+        "`gamma` changes from 0.99 to 0.5.",
+        "`learning_rate` changes from lin_0.01 to 0.125.",
+    ]
+    command("report", tmp_path)
+    assert "with gamma, learning_rate changed at step 160" in (tmp_path / "summary.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"policy_kwargs": {"net_arch": [64, 64], "activation_fn": "torch.nn.Tanh"}},
+        {"env_kwargs": {"sutton_barto_reward": True}},
+        {"dueling": True},
+    ],
+    ids=str,
+)
+def test_an_edit_that_a_run_cannot_follow_is_refused(edit, stopped):
+    edit_config(stopped, **edit)
+    with pytest.raises(SystemExit, match=f"`{next(iter(edit))}` in .* cannot change within a run"):
+        command("resume", stopped)
+
+
+def test_i_takes_the_newest_replay_and_none_of_another_game_or_reward(tmp_path, capsys):
+    def replay_size(env_id, model_zip, *words):
+        train(env_id, tmp_path, "-i", model_zip, "-n", 8, *words)
+        return re.findall(r"with (\d+) steps in the replay", capsys.readouterr().out)
+
+    run = train(CART, tmp_path, "-n", 80, "--save-replay-buffer", params=BRIEF)
+    with signal_at(160):
+        command("resume", run, "-n", 320)
+    assert replay_size(CART, Run(run).model_zip) == ["160"]
+    assert replay_size(CART, Run(run).model_zip, "--env-kwargs", "sutton_barto_reward:True") == ["0"]
+    gym.register("OtherPole-v0", gym.spec(CART).entry_point)
+    other = train("OtherPole-v0", tmp_path, "-i", Run(run).model_zip, "-n", 8, params=["fine_tune:true"])
+    capsys.readouterr()
+    assert replay_size("OtherPole-v0", Run(other).model_zip.rename(run / "other.zip")) == ["0"]
+
+
+@pytest.mark.slow
+def test_fine_tuning_takes_the_new_games_crop(tmp_path):
+    run = train("PongNoFrameskip-v4", tmp_path, "-n", 4, "--env-kwargs", "full_action_space:True")
+    run = train("AssaultNoFrameskip-v4", tmp_path, "-i", Run(run).model_zip, "-n", 4, params=["fine_tune:true"])
+    assert Run(run).settings["env_wrapper"] == [{"sb3_nature.wrappers.NatureAtari": {"crop": None}}]

@@ -118,6 +118,7 @@ def test_the_plan_is_the_product_of_its_axes():
         (["--env", "CartPole-v1", "--vary", "gamma", "0.9", "9"], "`gamma: 9`"),
         (["--env", "CartPole-v1", "--vary", "gamma", "0.9", "--vary", "gamma", "0.5"], "given twice"),
         (["--env", "CartPole-v1", "--vary", "buffer_size", "1e3", "1000"], "are the same settings"),
+        (["--env", "CartPole-v1", "--vary", "priority_alpha", "0.3", "0.7"], "are the same settings"),
     ],
 )
 def test_a_bad_grid_is_refused_before_anything_runs(words, message, tmp_path):

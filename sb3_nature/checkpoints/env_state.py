@@ -50,7 +50,12 @@ def set_attributes(holder: Any, state: dict[str, Any]) -> None:
         for key, each in state["each"].items():
             set_attributes(holder[key], each)
         return
-    vars(holder).update(state["plain"])
+    for name, value in state["plain"].items():
+        if isinstance(now := vars(holder).get(name), dict) and type(now) is not dict and isinstance(value, dict):
+            now.clear()  # a `defaultdict` or a `Counter` stays one
+            now.update(value)
+        else:
+            vars(holder)[name] = value
     for name, inner in state["holders"].items():
         set_attributes(getattr(holder, name), inner)
     for name, generator in state["generators"].items():

@@ -2,20 +2,20 @@
 
 import random
 from collections import deque
+from collections.abc import Collection
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.save_util import recursive_getattr
 
 from sb3_nature import settings
 from sb3_nature.buffers import ArrayReplayBuffer, FrameReplayBuffer
 from sb3_nature.buffers.base import ColumnReplayBuffer
 from sb3_nature.buffers.choice import make_replay_buffer
 from sb3_nature.checkpoints import archive
-from sb3_nature.checkpoints.env_state import attributes, is_plain, restore_vec_env, set_attributes, vec_env_state
+from sb3_nature.checkpoints.env_state import attributes, restore_vec_env, set_attributes, vec_env_state
+from sb3_nature.checkpoints.own_state import own_state, restore_own_state
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import CheckpointError
 from sb3_nature.optimizers import use_own_arguments
@@ -36,12 +36,6 @@ _PROGRESS = (
 
 
 _SHAPE = ("buffer_size", "n_envs", "optimize_memory_usage")  # of one of SB3's buffers
-_STORED = ("policy", "policy.optimizer")
-#: Plain attributes that SB3, `NatureDQN` and the zoo's manager set after the constructor
-_SET_LATER = (
-    *("n_envs", "batch_norm_stats", "batch_norm_stats_target", "sb3_nature_format", "first_settings", "_loaded_ours"),
-    *("_asked_of_replay", "_engine", "_interleaved_env", "algorithm", "run_settings", "evaluation_score"),
-)
 
 
 def _platform(model: NatureDQN) -> dict[str, Any]:
@@ -60,32 +54,6 @@ def _identity(model: NatureDQN) -> dict[str, Any]:
     }
 
 
-def _own_state(model: NatureDQN) -> dict[str, Any]:
-    """Return what a subclass or an objective has added: plain attributes, and what SB3's `save` would take of torch."""
-    usual = {*vars(NatureDQN(model.policy_class, None, _init_setup_model=False)), *_SET_LATER}  # type: ignore[arg-type]
-    added = {name: value for name, value in vars(model).items() if name not in usual}
-    holders, tensors = model._get_torch_save_params()
-    objective = getattr(model.objective, "objective", None)
-    return {
-        "plain": {name: value for name, value in added.items() if is_plain(value)},
-        "generators": attributes(SimpleNamespace(**added))["generators"],
-        "state_dicts": {name: recursive_getattr(model, name).state_dict() for name in holders if name not in _STORED},
-        "tensors": {name: recursive_getattr(model, name) for name in tensors},
-        "objective": objective.state_dict() if hasattr(objective, "state_dict") else None,  # type: ignore[union-attr]
-    }
-
-
-def _restore_own_state(model: NatureDQN, state: dict[str, Any]) -> None:
-    set_attributes(model, {"plain": state["plain"], "generators": state["generators"], "holders": {}})
-    for name, each in state["state_dicts"].items():
-        recursive_getattr(model, name).load_state_dict(each)
-    for name, value in state["tensors"].items():
-        if value is not None:
-            recursive_getattr(model, name).data.copy_(value)
-    if state["objective"] is not None:
-        model.objective.objective.load_state_dict(state["objective"])
-
-
 def _changed_settings(model: NatureDQN, saved: dict[str, Any]) -> dict[str, Any]:
     """Return the run's first values of the settings in which this model differs, or refuse one that cannot change."""
     changed = {name: was for name, was in saved["first"].items() if model.first_settings.get(name, was) != was}
@@ -101,8 +69,6 @@ def _restore_settings(model: NatureDQN, saved: dict[str, Any], changed: dict[str
         if name not in changed and value != saved["first"].get(name, value):
             setattr(model, name, tuple(value) if isinstance(value, list) else value)
     model._convert_train_freq()
-    for name, was in changed.items():
-        print(f"`{name}` changes from {was} to {model.first_settings[name]}.")
     if "optimizer_kwargs" in changed:
         use_own_arguments(model.policy.optimizer)
 
@@ -120,7 +86,7 @@ def write_checkpoint(model: NatureDQN, folder: Path) -> None:
         "identity": _identity(model),
         "platform": _platform(model),
         "settings": {"first": model.first_settings, "now": settings.plain_values(vars(model))},
-        "own": _own_state(model),
+        "own": own_state(model),
         "progress": {name: getattr(model, name) for name in _PROGRESS},
         "recent_episodes": list(model.ep_info_buffer or ()),
         "policy": dict(model.policy.state_dict()),
@@ -172,8 +138,11 @@ def restore_replay(model: NatureDQN, replay: dict[str, Any] | None) -> bool:
     return True
 
 
-def restore(model: NatureDQN, checkpoint: dict[str, Any]) -> None:
-    """Bring a model that was made as the run's was to the checkpoint's moment. Print what cannot be the same."""
+def restore(model: NatureDQN, checkpoint: dict[str, Any], renewed: Collection[str] = ()) -> None:
+    """Bring a model that was made as the run's was to the checkpoint's moment. Print what cannot be the same.
+
+    :param renewed: settings and attributes whose new values the caller has announced. The model keeps them.
+    """
     assert model.env is not None
     for name, value in _identity(model).items():
         if checkpoint["identity"][name] != value:
@@ -191,7 +160,9 @@ def restore(model: NatureDQN, checkpoint: dict[str, Any]) -> None:
     vars(model).update(checkpoint["progress"])
     if "settings" in checkpoint:  # from format 3 on
         _restore_settings(model, checkpoint["settings"], changed)
-        _restore_own_state(model, checkpoint["own"])
+        for name in (name for name in changed if name not in renewed):
+            print(f"`{name}` changes from {changed[name]} to {model.first_settings[name]}.")
+        restore_own_state(model, checkpoint["own"], but=renewed)
     model.ep_info_buffer = deque(checkpoint["recent_episodes"], maxlen=model._stats_window_size)
     model.ep_success_buffer = deque(maxlen=model._stats_window_size)
     model.callback_states = checkpoint["callbacks"]

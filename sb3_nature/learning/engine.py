@@ -67,6 +67,7 @@ class Engine:
 
     plan: Plan
     _timetable: Timetable
+    has_trained = own_train_checked = False
 
     def __init__(self, model: Any, in_learn: bool = False) -> None:
         self.model, self.in_learn = model, in_learn
@@ -169,6 +170,7 @@ class Engine:
 
     def train(self, count: int, batch_size: int) -> Report | None:
         """Make or start `count` updates. Return the newest figures that are known without waiting."""
+        self.has_trained = True
         with self:
             if not self.follow().own_code_in_updates:
                 return self._run(count, batch_size)

@@ -55,6 +55,7 @@ class Plan:
     why_predict: str  #: if there is a reason, training's actions come from `model.predict`
     own_code_in_updates: bool  #: so an update may have changed anything
     has_modes: bool  #: the network may differ between training and play, as with dropout
+    own_train: bool
 
     def __str__(self) -> str:
         parts = [f"on {self.device} in {self.precision}, {self.threads} thread(s)", f"the network {self.online}"]
@@ -146,6 +147,5 @@ def make_plan(model: Any, threads: int, envs_are_slow: Callable[[], bool] | None
         if not why_inline:
             timetable = "interleaved" if light and threads == 2 and envs_are_slow() else "overlapped"
     has_modes = bool(own_modes or own_module_code(network.modules(), trained=False))
-    return Plan(
-        device, precision, threads, online, target, timetable, why_inline, why_predict, bool(in_updates), has_modes
-    )
+    choices = device, precision, threads, online, target, timetable, why_inline or own_train, why_predict
+    return Plan(*choices, bool(in_updates), has_modes, bool(own_train))

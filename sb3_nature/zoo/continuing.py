@@ -11,18 +11,37 @@ from sb3_nature.checkpoints import archive
 from sb3_nature.checkpoints.training_state import restore_replay
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import CheckpointError, UserError
+from sb3_nature.protocol import game_name
 from sb3_nature.runs import names
-from sb3_nature.zoo import config, record
+from sb3_nature.runs.model_zips import plain_attributes
+from sb3_nature.zoo import config, config_files, record
 from sb3_nature.zoo.record import Record
+
+#: The settings that decide what a step's observation and reward are
+OF_THE_ENV = ("env_wrapper", "vec_env_wrapper", "env_kwargs")
 
 
 def settings_of_run(model_zip: Path) -> Record | None:
     """Return how the envs and callbacks of the model's run were made, if its zip or its folder says so."""
-    if (found := record.in_zip(model_zip)) is not None:
-        return found
-    if (file := next(model_zip.parent.glob("*/config.yml"), None)) is not None:
-        return {k: v for k, v in record.read_record(file.parent).items() if k not in settings.ALGORITHM}
-    return None
+    found = record.in_zip(model_zip)
+    if found is None and (file := next(model_zip.parent.glob("*/config.yml"), None)) is not None:
+        found = record.read_record(file.parent)
+    return found and {name: value for name, value in found.items() if name not in settings.ALGORITHM}
+
+
+def image_for_game(model_zip: Path, earlier: Record, env_id: str) -> Record:
+    """Return the wrappers of the new game's file, if the model had those of its own game's: each has its own crop."""
+    game = plain_attributes(model_zip).get("game")
+    if not (game and config.is_atari(env_id)):
+        return {}
+    old, new = (
+        config_files.read_config(str(config_files.default_file(each, atari=True))).popitem()[1]["env_wrapper"]
+        for each in (game, game_name(env_id))
+    )
+    if earlier.get("env_wrapper") == old:
+        return {"env_wrapper": new}
+    print(f"The image is made as it was for {game}, with the same crop. To change that, give -conf or `env_wrapper`.")
+    return {}
 
 
 def continued(model_zip: Path, base: Record, changes: Record) -> Record:
@@ -45,18 +64,19 @@ def continued(model_zip: Path, base: Record, changes: Record) -> Record:
     return block
 
 
-def load_model(
-    model_zip: Path, env: VecEnv, algorithm: type[NatureDQN], fine_tune: bool, **arguments: Any
-) -> NatureDQN:
-    """Return the model with its changeable settings changed, and with the replay that lies beside it, if one fits."""
+def load_model(model_zip: Path, env: VecEnv, unfit: str, algorithm: type[NatureDQN], **arguments: Any) -> NatureDQN:
+    """Return the model with its changeable settings changed, and with the replay that lies beside it, if one fits.
+
+    :param unfit: the reason, if there is one, to leave any replay where it is
+    """
     fixed = {"policy", *(name for name, setting in settings.ALGORITHM.items() if setting.fixed)}
     changeable = {name: value for name, value in arguments.items() if name not in fixed}
     changeable = {"replay_buffer_class": None, "replay_buffer_kwargs": {}, **changeable}
     if "stats_window_size" in changeable:
         changeable |= {"_stats_window_size": changeable.pop("stats_window_size"), "ep_info_buffer": None}
-    model = algorithm.load(model_zip, env, fine_tune=fine_tune, **changeable)
+    model = algorithm.load(model_zip, env, **changeable)
     vars(model).pop("evaluation_score", None)
-    if problem := "It is of another game." if fine_tune else _take_replay(model, model_zip.parent):
+    if problem := unfit or _take_replay(model, model_zip.parent):
         print(
             f"The replay is not there, so {model.learning_starts:,} steps refill it before learning goes on. {problem}"
         )
@@ -65,15 +85,26 @@ def load_model(
 
 
 def _take_replay(model: NatureDQN, folder: Path) -> str:
-    """Fill the model's buffer from the zoo's pickle, or else from the checkpoint. Return why not, if neither fits."""
-    own, pickled, checkpoint = model.replay_buffer, folder / names.REPLAY_PICKLE, folder / names.CHECKPOINT
+    """Fill the model's buffer from the zoo's pickle or the checkpoint. Return why not, if neither fits."""
+    pickled, path = folder / names.REPLAY_PICKLE, folder / names.CHECKPOINT
     try:
-        if not pickled.exists():
-            return (
-                "" if restore_replay(model, archive.read(checkpoint)["replay"]) else f"{checkpoint} has none that fits."
-            )
+        checkpoint = archive.read(path)
+    except CheckpointError as error:
+        return _take_pickle(model, pickled) if pickled.exists() else str(error)
+    if (game := checkpoint["identity"]["game"]) != model.game:
+        return f"The one in {folder} is of {game}."
+    steps = (checkpoint["replay"] or {}).get("added", 0)
+    # The pickle is written when a run finishes, so it falls behind if that run is then resumed.
+    if pickled.exists() and not _take_pickle(model, pickled) and getattr(model.replay_buffer, "added", steps) >= steps:
+        return ""
+    return "" if restore_replay(model, checkpoint["replay"]) or model.replay_size else f"{folder} has none that fits."
+
+
+def _take_pickle(model: NatureDQN, pickled: Path) -> str:
+    own = model.replay_buffer
+    try:
         model.load_replay_buffer(pickled)
-    except (CheckpointError, UserError) as error:
+    except UserError as error:
         return str(error)
     loaded, model.replay_buffer = model.replay_buffer, own
     if isinstance(loaded, ColumnReplayBuffer):

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import yaml
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import get_latest_run_id
 from stable_baselines3.common.callbacks import BaseCallback
@@ -92,7 +93,15 @@ class NatureManager(ExperimentManager):
             print(f"{model_zip} does not say how its env was made, so that is taken from {self.config}.")
             self.config = f"the settings of {model_zip}"
         algorithm = {"algorithm": config.algorithm_of(model_zip)}
-        block = continuing.continued(model_zip, base, config.clean(algorithm | changes, whole_block=False))
+        changes = config.clean(algorithm | changes, whole_block=False)
+        if changes.get("fine_tune") and "env_wrapper" not in changes:
+            base = base | continuing.image_for_game(model_zip, base, self.env_name.gym_id)
+        block = continuing.continued(model_zip, base, changes)
+        self._effects = record.effects_of_own_arguments({"algorithm": None} | (of_run or {}), block)
+        block |= {name: each for name, each in self._effects.items() if name in config.SETTINGS and name not in changes}
+        other = [name for name in record.differences(of_run or block, block) if name in continuing.OF_THE_ENV]
+        self._unfit_replay = "It is of another game." if changes.get("fine_tune") else ""
+        self._unfit_replay = self._unfit_replay or (other and f"Its steps were played with another `{other[0]}`.") or ""
         if block.get("normalize") and not (model_zip.parent / self.env_name / "vecnormalize.pkl").exists():
             print(f"There is no {self.env_name}/vecnormalize.pkl beside {model_zip}, so `normalize` starts afresh.")
         return block
@@ -171,7 +180,7 @@ class NatureManager(ExperimentManager):
             return None
         model: Any = result[0]
         self.record = record.whole(result[1], model)
-        model.algorithm, model.run_settings = self.record["algorithm"], record.of_the_run(self.record)
+        model.algorithm, model.run_settings = self.record["algorithm"], yaml.dump(self.record)
         self._store_record()
         return model, self.record
 
@@ -229,10 +238,9 @@ class NatureManager(ExperimentManager):
 
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> NatureDQN:
         arguments: Record = {"seed": self.seed, "tensorboard_log": self.tensorboard_log, "verbose": self.verbose}
-        fine_tune = bool(self._run_options["fine_tune"])
-        model = continuing.load_model(
-            Path(self.trained_agent), env, fine_tune=fine_tune, device=self.device, **arguments, **hyperparams
-        )
+        arguments |= {name: each for name, each in self._effects.items() if name not in config.SETTINGS} | hyperparams
+        arguments |= {"device": self.device, "fine_tune": bool(self._run_options["fine_tune"])}
+        model = continuing.load_model(Path(self.trained_agent), env, self._unfit_replay, **arguments)
         if normalizer := model.get_vec_normalize_env():  # the zoo has loaded it with the earlier run's
             normalizer.gamma = self.normalize_kwargs.get("gamma", normalizer.gamma)
         return model

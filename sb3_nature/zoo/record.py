@@ -10,6 +10,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.common.utils import ConstantSchedule
 
 from sb3_nature import policies, settings
+from sb3_nature.checkpoints.env_state import is_plain
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.optimizers import OPTIMIZERS
 from sb3_nature.runs.model_zips import plain_attributes
@@ -43,13 +44,8 @@ def whole(block: Record, model: NatureDQN) -> Record:
     return dict(sorted(record.items()))
 
 
-def of_the_run(record: Record) -> str:
-    """Return the part that a model does not hold by itself, as text for its zip."""
-    return yaml.dump({name: value for name, value in record.items() if name not in settings.ALGORITHM})
-
-
 def in_zip(path: Path | str) -> Record | None:
-    """Return what `of_the_run` put into a zip, if it has that."""
+    """Return the record of the run that saved a zip, if it has that."""
     text = plain_attributes(path).get("run_settings")
     return text and load_yaml(text, str(path), yaml.UnsafeLoader)
 
@@ -88,7 +84,7 @@ def _meaning(name: str, record: Record) -> Any:
         return named or arguments.get("optimizer_class", OPTIMIZERS["adam"])
     if name == "policy_kwargs":
         return {key: list(each) if isinstance(each, tuple) else each for key, each in arguments.items()}
-    return value or None
+    return (value or None) if name in config.SETTINGS and name not in ("target_score", "exploration_steps") else value
 
 
 def refuse_changes_of_fixed(earlier: Record, changes: Record) -> None:
@@ -100,3 +96,26 @@ def refuse_changes_of_fixed(earlier: Record, changes: Record) -> None:
                 raise settings.refuse_change(
                     name, changes[name], dotted_name(was) if name == "optimizer" else earlier[name]
                 )
+
+
+def differences(earlier: Record, later: Record) -> list[str]:
+    return [name for name in sorted({*earlier, *later}) if _meaning(name, earlier) != _meaning(name, later)]
+
+
+def effects_of_own_arguments(earlier: Record, later: Record) -> Record:
+    """Return the attributes that a subclass's constructor sets otherwise under the later values of its arguments.
+
+    A saved model does not go through the constructor again, so what that works out from them would stay as it was.
+    """
+    name, made = later.get("algorithm", settings.RUN["algorithm"].default), []
+    own = config.own_arguments(name)
+    if not (changed := [each for each in differences(earlier, later) if each in own]) or earlier["algorithm"] != name:
+        return {}
+    for block in (earlier, later):
+        arguments = {each: block[each] for each in own if each in block}
+        model = settings.import_class("algorithm", name)("MlpPolicy", None, _init_setup_model=False, **arguments)
+        made.append({key: value for key, value in vars(model).items() if is_plain(value)})
+    effects = {key: value for key, value in made[1].items() if repr(value) != repr(made[0].get(key))}
+    if not effects or any(config.SETTINGS[key].fixed for key in effects if key in config.SETTINGS):
+        raise settings.refuse_change(changed[0], later.get(changed[0]), earlier.get(changed[0], "its default"))
+    return effects

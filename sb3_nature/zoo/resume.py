@@ -20,6 +20,7 @@ from sb3_nature.runs.folder import Run, command_line
 from sb3_nature.system.files import remove_partial_files, write_text
 from sb3_nature.system.yaml_text import load_yaml
 from sb3_nature.zoo import config, record
+from sb3_nature.zoo.continuing import OF_THE_ENV
 from sb3_nature.zoo.hook import ZooDQN
 from sb3_nature.zoo.manager import NatureManager
 from sb3_nature.zoo.record import Record
@@ -60,6 +61,8 @@ class ResumingManager(NatureManager):
         )
         self._use_folder(run.folder, _LOCK_WAIT_SECONDS)
         self._total_steps = total_steps
+        self._edits: Record = {}  # each edited setting's earlier and new value
+        self._renewed: set[str] = set()
 
     def _settings(self) -> Record:
         block = record.read_record(self.run.params_folder)
@@ -71,10 +74,29 @@ class ResumingManager(NatureManager):
             block = config.layered(held or {"exploration_steps": 1_000_000}, block) | fixed
             if held:
                 block["policy_kwargs"] = held.get("policy_kwargs")
-        elif self.run.model_zip.exists() and (of_run := record.in_zip(self.run.model_zip)):
-            record.refuse_changes_of_fixed(of_run, {name: block.get(name) for name in of_run})
+        elif self.run.model_zip.exists() and (earlier := record.in_zip(self.run.model_zip)):
+            block = self._with_edits(earlier, config.clean(block))
         if self._total_steps not in (None, self.run.status().get("planned_steps")):
             block["n_timesteps"] = self._total_steps
+        return block
+
+    def _with_edits(self, earlier: Record, block: Record) -> Record:
+        """Take up what has been edited in `config.yml` since the model was saved, or refuse it."""
+        earlier = config.clean(earlier)
+        effects = record.effects_of_own_arguments(earlier, block)
+        block |= {name: value for name, value in effects.items() if name in config.SETTINGS}
+        edited = record.differences(earlier, block)
+        for name in edited:
+            if name in (*OF_THE_ENV, "n_envs") or (name in config.SETTINGS and config.SETTINGS[name].fixed):
+                raise UserError(
+                    f"`{name}` in {self.run.params_folder / 'config.yml'} cannot change within a run. "
+                    f"Set it back to {earlier.get(name)}."
+                )
+        planned = self.run.status().get("planned_steps")
+        if "n_timesteps" in edited and self._total_steps == planned:
+            self._total_steps = block["n_timesteps"]
+        self._edits = {name: (earlier.get(name), block.get(name)) for name in edited if name != "n_timesteps"}
+        self._renewed = {*edited, *effects}
         return block
 
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
@@ -91,7 +113,11 @@ class ResumingManager(NatureManager):
         """Bring the model to the checkpoint, and note what now sets this run apart from one that was never stopped."""
         status = self.run.status()
         if checkpoint:
-            restore(model, checkpoint)
+            restore(model, checkpoint, self._renewed)
+            for name, (was, now) in self._edits.items():
+                print(f"`{name}` changes from {was} to {now}.")
+            if self._edits and model.num_timesteps:
+                self.run.set_status(changed_at=[*status.get("changed_at", ()), [model.num_timesteps, [*self._edits]]])
             scaled = isinstance(self.record["learning_rate"], str) or model.exploration_steps is None
             longer = self._planned_steps(model) != status.get("planned_steps")
             if model.num_timesteps and (checkpoint["replay"] is None or (scaled and longer)):

@@ -95,7 +95,7 @@ def _setting(run: Run) -> str:
     """Name a run outside a sweep by what its command changed, so that only like runs count as seeds of one setting."""
     args = run.args
     words = [] if args.get("algo") == "dqn" else [str(args.get("algo"))]
-    words.append(str(args.get("conf_file") or "default"))
+    words += [str(args.get("conf_file") or "default")] if args.get("conf_file") or not args.get("trained_agent") else []
     words += [
         f"{key}={value}" for key, value in {**(args.get("hyperparams") or {}), **(args.get("env_kwargs") or {})}.items()
     ]
@@ -116,6 +116,9 @@ def _describe(result: Result, run: Run) -> None:
     length = f"{planned:,} steps" if (planned := status.get("planned_steps")) else ""
     if extended := status.get("extended_at"):
         length += f", extended at {', '.join(f'{step:,}' for step in extended)}"
+    for step, changed in status.get("changed_at", ()):
+        length += (words := f", with {', '.join(changed)} changed at step {step:,}")
+        result.algorithm += words
     rest = settings.without_defaults({name: value for name, value in record.items() if name != "n_timesteps"})
     result.kind = repr(sorted(rest.items())), length
 

@@ -46,8 +46,9 @@ class Passes:
         self.weights = list(network.parameters())
         self._means = [module for module in network.modules() if isinstance(module, QuantileMean)]
         # As in SB3, the optimiser's weights start each update with no gradient, and the policy's are clipped.
-        self._zeroed = [w for group in policy.optimizer.param_groups for w in group["params"]] if policy else []
-        self._clipped = list(dict.fromkeys([*self.weights, *policy.parameters()])) if policy else self.weights
+        groups, others = ((), ()) if policy is None else (policy.optimizer.param_groups, policy.parameters())
+        self._zeroed = [weight for group in groups for weight in group["params"]]
+        self._clipped = list(dict.fromkeys([*self.weights, *others]))
 
     def refresh(self) -> None:
         """Take note of changed weights."""
