@@ -4,6 +4,7 @@ import base64
 import errno
 import io
 import json
+import math
 import os
 import shutil
 import signal
@@ -12,22 +13,26 @@ import sys
 import time
 import zipfile
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import filelock
 import gymnasium as gym
 import imageio_ffmpeg
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
+import torch as th
 import yaml
-from conftest import command, python, train, wait_for
+from conftest import atari, command, python, train, wait_for, weights
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_nature import NatureDQN, checkpoints
+from sb3_nature.callbacks import RunCheckpointCallback
 from sb3_nature.errors import UserError
 from sb3_nature.runs.folder import Run
-from sb3_nature.system import machine
+from sb3_nature.system import files, machine
 from sb3_nature.system.yaml_text import load_yaml
 from sb3_nature.vec_envs import ParallelVecEnv
 
@@ -173,7 +178,7 @@ def test_yaml_that_doubles_at_each_line_is_refused_and_a_small_one_is_read(item,
 
 
 @pytest.mark.parametrize(
-    ("membership", "files"),
+    ("membership", "contents"),
     [
         (
             "0::/job/step",
@@ -189,8 +194,8 @@ def test_yaml_that_doubles_at_each_line_is_refused_and_a_small_one_is_read(item,
     ],
     ids=["v2", "v1"],
 )
-def test_memory_and_cores_are_the_control_groups_own_figures(membership, files, tmp_path, monkeypatch):
-    for name, text in {**files, "membership": membership}.items():
+def test_memory_and_cores_are_the_control_groups_own_figures(membership, contents, tmp_path, monkeypatch):
+    for name, text in {**contents, "membership": membership}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
@@ -250,3 +255,79 @@ def test_a_disk_with_no_file_locks_trains_and_says_so(tmp_path, monkeypatch, cap
     monkeypatch.setattr(filelock.FileLock, "_acquire", refuse)
     assert Run(train(CART, tmp_path, "-n", 8)).state() == "finished"
     assert "no file locks" in capsys.readouterr().out
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """Returns a set of file names that cannot be replaced or added to, as on Windows while they are open elsewhere."""
+    names, replace, open_ = set(), Path.replace, Path.open
+
+    def unless_held(path, allowed):
+        if not allowed and Path(path).name in names:
+            raise PermissionError(errno.EACCES, "Access is denied")
+
+    monkeypatch.setattr(Path, "replace", lambda path, to: unless_held(to, False) or replace(path, to))
+    monkeypatch.setattr(
+        Path, "open", lambda p, mode="r", *a, **k: unless_held(p, "a" not in mode) or open_(p, mode, *a, **k)
+    )
+    monkeypatch.setattr(files, "PATIENCE_SECONDS", 0.0)
+    return names
+
+
+def holding(monkeypatch, held, names, first, last):
+    on_step = NatureDQN._on_step
+
+    def hold(model):
+        on_step(model)
+        (held.update if first <= model.num_timesteps < last else held.difference_update)(names)
+
+    monkeypatch.setattr(NatureDQN, "_on_step", hold)
+
+
+BUSY = ["-conf", "paper", "-n", 2400, "--save-freq", 400, "--eval-freq", 400, "--eval-episodes", 1]
+FILES = ["rolling.csv", "held_out_q.csv", "curves.png", "evaluations.npz", "state.npz", f"{CART}.zip"]
+
+
+def test_files_that_are_held_for_a_while_end_as_in_an_undisturbed_run(held, tmp_path, monkeypatch):
+    calm = train(CART, tmp_path, *BUSY)
+    holding(monkeypatch, held, FILES, 500, 2100)
+    run = train(CART, tmp_path, *BUSY)
+    pd.testing.assert_frame_equal(*(pd.read_csv(each / "rolling.csv").drop(columns="seconds") for each in (run, calm)))
+    assert (run / "held_out_q.csv").read_text() == (calm / "held_out_q.csv").read_text()
+    np.testing.assert_equal(*(dict(np.load(each / "evaluations.npz")) for each in (run, calm)))
+    assert th.equal(*(weights(NatureDQN.load(each / f"{CART}.zip")) for each in (run, calm)))
+    assert not list(run.rglob("*.waiting"))
+
+
+def test_a_checkpoint_that_is_held_to_the_end_is_kept_under_another_name(held, tmp_path, monkeypatch):
+    holding(monkeypatch, held, ["state.npz", "rolling.csv"], 100, math.inf)
+    with pytest.raises(SystemExit, match=r"Another program holds .*Its new content is in state\.npz\.waiting"):
+        train(CART, tmp_path, "-conf", "paper", "-n", 400)
+    held.clear()
+    monkeypatch.undo()
+    (spare,) = tmp_path.rglob("state.npz.waiting")
+    command("resume", spare.replace(spare.with_suffix("")).parent.parent)
+    assert 300 < Run(spare.parent.parent).last_logged_step() <= Run(spare.parent.parent).status()["steps"] == 400
+
+
+def test_a_wait_for_a_worker_that_ctrl_c_interrupts_goes_on():
+    env = make_vec_env(CART, 2, vec_env_cls=ParallelVecEnv)
+    pipe = env._workers[0].pipe
+
+    def interrupted():
+        del pipe.recv
+        raise InterruptedError
+
+    pipe.recv = interrupted
+    assert env.reset().shape == (2, 4)
+    env.close()
+
+
+@pytest.mark.parametrize("state", [b"", b"another version" * 100])
+def test_a_checkpoint_whose_emulator_state_will_not_load_resumes_on_new_games(state, tmp_path, capsys):
+    NatureDQN("CnnPolicy", atari(), seed=0).learn(40, RunCheckpointCallback(tmp_path))
+    saved = checkpoints.read_checkpoint(tmp_path)
+    saved["env"]["envs"][0]["game"]["emulator"] = state
+    checkpoints.restore(model := NatureDQN("CnnPolicy", atari(), seed=0), saved)
+    assert "new games start" in capsys.readouterr().out
+    assert model.learn(8, reset_num_timesteps=False).replay_size == 48

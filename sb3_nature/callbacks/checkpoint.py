@@ -14,6 +14,7 @@ from sb3_nature.checkpoints import write_checkpoint
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import CheckpointError, RunStopped
 from sb3_nature.runs import names
+from sb3_nature.system.files import InUse
 from sb3_nature.system.signals import noting_signals
 
 _SAME_PRESS_SECONDS = 0.5  # a launcher, such as `uv run`, may pass on a Ctrl-C that has reached us too
@@ -75,7 +76,13 @@ class RunCheckpointCallback(BaseCallback):
         ending = step >= model._total_timesteps or model.stop_requested
         counted = self.save_freq and schedules.multiples_between(self._saved_step or 0, step, self.save_freq)
         if ending or counted or model.stop_signal or time.monotonic() - self._saved_at >= self.seconds:
-            self._save()
+            try:
+                self._save()
+            except InUse as error:
+                if ending or model.stop_signal:
+                    raise
+                print(f"{error.strerror} The run goes on, and its next checkpoint tries again.", flush=True)
+                self._saved_at = time.monotonic()
         if model.stop_signal:
             raise RunStopped(128 + model.stop_signal)
 

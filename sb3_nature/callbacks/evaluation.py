@@ -13,7 +13,7 @@ from sb3_nature.callbacks.periodic import PlayingCallback
 from sb3_nature.protocol import EVALUATION_EPSILON
 from sb3_nature.runs import names
 from sb3_nature.runs.model_zips import plain_attributes
-from sb3_nature.system.files import replacing
+from sb3_nature.system.files import Leniency, replacing
 
 
 class GameEvalCallback(PlayingCallback):
@@ -38,6 +38,8 @@ class GameEvalCallback(PlayingCallback):
         self.n_eval_episodes = settings.whole(1)("n_eval_episodes", n_eval_episodes)
         self.epsilon = epsilon
         self.history: dict[str, list[Any]] = {"timesteps": [], "results": [], "ep_lengths": []}
+        self._leniency = Leniency()
+        self._best_here = -math.inf  # its zip may be waiting under another name
 
     def _best_score(self) -> float:
         # The score is in the zip itself: after a kill, the zip can be newer than the checkpoint.
@@ -49,14 +51,14 @@ class GameEvalCallback(PlayingCallback):
             return False
         step, scores, frames = self.model.num_timesteps, [g.score for g in games], [g.frames for g in games]
         mean = float(np.mean(scores))
-        if best := mean > self._best_score():
-            vars(self.model)["evaluation_score"] = mean
-            self.model.save(self.folder / names.BEST_MODEL)
+        if best := mean > max(self._best_score(), self._best_here):
+            self._best_here = vars(self.model)["evaluation_score"] = mean
+            with self._leniency:
+                self.model.save(self.folder / names.BEST_MODEL)
             del vars(self.model)["evaluation_score"]
         for column, value in zip(self.history.values(), (step, scores, frames), strict=True):
             column.append(value)
-        with replacing(self.folder / names.PERIODIC_EVALUATIONS) as scratch, scratch.open("wb") as file:
-            np.savez(file, **self.history)  # type: ignore[arg-type]
+        self._write_history(patient=False)
         self.logger.record("eval/mean_reward", mean)
         self.logger.record("eval/mean_ep_length", float(np.mean(frames)))
         self.logger.dump(step)
@@ -64,6 +66,15 @@ class GameEvalCallback(PlayingCallback):
             summary = f"{mean:.1f} +/- {np.std(scores):.1f} over {len(games)} games"
             print(f"Evaluation at step {step:,}: {summary}{', the best so far' if best else ''}", flush=True)
         return True
+
+    def _write_history(self, patient: bool) -> None:
+        path = self.folder / names.PERIODIC_EVALUATIONS
+        with self._leniency, replacing(path, patient) as scratch, scratch.open("wb") as file:
+            np.savez(file, **self.history)  # type: ignore[arg-type]
+
+    def _on_training_end(self) -> None:
+        if self.history["timesteps"]:
+            self._write_history(patient=True)
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "history": self.history}

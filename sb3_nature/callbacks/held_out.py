@@ -10,7 +10,7 @@ from sb3_nature.arena import Player
 from sb3_nature.buffers.base import ColumnReplayBuffer
 from sb3_nature.callbacks.periodic import PeriodicCallback
 from sb3_nature.runs import names
-from sb3_nature.system.files import write_text
+from sb3_nature.system.files import Leniency, write_text
 
 _N_STATES = 500
 _BATCH = 50
@@ -27,10 +27,18 @@ class HeldOutQCallback(PeriodicCallback):
         self.path = Path(folder) / names.HELD_OUT_Q
         self.states: th.Tensor | None = None
         self.csv = "step,mean_max_q\n"
+        self._leniency = Leniency()
+
+    def _write(self, patient: bool = False) -> None:
+        with self._leniency:
+            write_text(self.path, self.csv, patient)
 
     def _on_training_start(self) -> None:
-        write_text(self.path, self.csv)
+        self._write()
         super()._on_training_start()
+
+    def _on_training_end(self) -> None:
+        self._write(patient=True)
 
     def _is_due(self, step: int) -> bool:
         if self.states is not None:
@@ -52,7 +60,7 @@ class HeldOutQCallback(PeriodicCallback):
         mean = float(np.concatenate(values).mean())
         self.logger.record("train/held_out_q", mean)
         self.csv += f"{model.num_timesteps},{mean:.6g}\n"
-        write_text(self.path, self.csv)
+        self._write()
         return True
 
     def state_dict(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_nature import settings
 from sb3_nature.checkpoints.env_state import monitor_file
 from sb3_nature.runs import names
-from sb3_nature.system.files import append_text, write_text
+from sb3_nature.system.files import Leniency, append_text, write_text
 from sb3_nature.vec_envs.access import game_of, map_envs
 from sb3_nature.vec_envs.scoring import Game, Scorekeeper
 
@@ -59,6 +59,8 @@ class RollingStatsCallback(BaseCallback):
         self.plot_seconds = settings.number(0)("plot_seconds", plot_seconds)
         self._restored: dict[str, Any] | None = None
         self._running = False
+        self._leniency = Leniency()
+        self._unwritten = ""  # rows that wait for another program, such as a spreadsheet, to let go of the log
         self._start_over()
 
     def _start_over(self) -> None:
@@ -141,7 +143,14 @@ class RollingStatsCallback(BaseCallback):
             loss = f"{self.losses[-1]},{fmean(self.losses):.6g}" if self.losses else ","
             row = f"{self.games},{self.num_timesteps},{self.seconds:.2f},{game.score},{game.steps},"
             row += f"{round(fmean(self.rewards), 6)},{loss},{self._epsilon:.6g},{self.model._n_updates}\n"
-            append_text(self.folder / names.ROLLING, row)
+            self._unwritten += row
+            self._write_rows()
+
+    def _write_rows(self) -> None:
+        if self.folder and self._unwritten:
+            with self._leniency:
+                append_text(self.folder / names.ROLLING, self._unwritten)
+                self._unwritten = ""
 
     @property
     def _epsilon(self) -> float:
@@ -173,9 +182,10 @@ class RollingStatsCallback(BaseCallback):
             return
         from sb3_nature.runs import curves, logs  # matplotlib and pandas take a second to load
 
-        games = logs.read_log(self.folder / names.ROLLING, COLUMNS.split(","))
-        title = game_of(self.training_env) or "Training"
-        curves.draw_curves([curves.Curves(f"Last {self.window} games", games)], self.folder / names.CURVES, title)
+        title, label = game_of(self.training_env) or "Training", f"Last {self.window} games"
+        with self._leniency:
+            games = logs.read_log(self.folder / names.ROLLING, COLUMNS.split(","))
+            curves.draw_curves([curves.Curves(label, games)], self.folder / names.CURVES, title)
         gc.collect()  # a figure is megabytes in reference cycles, and a training loop seldom triggers a full collection
 
     def _on_training_end(self) -> None:
@@ -183,7 +193,15 @@ class RollingStatsCallback(BaseCallback):
             self._running = False
             self._seconds_before, self._started = self.seconds, time.monotonic()
             self._print_progress()
+            self._write_rows()
+            if self.folder and self._unwritten:
+                with self._leniency:  # the last chance
+                    write_text(self.folder / names.ROLLING, self._whole_log().decode())
+                    self._unwritten = ""
             self._plot()
+
+    def _whole_log(self) -> bytes:
+        return (self.folder / names.ROLLING).read_bytes() + self._unwritten.encode() if self.folder else b""
 
     def on_learn_exit(self) -> None:
         if getattr(self.model, "stop_signal", None):
@@ -191,7 +209,7 @@ class RollingStatsCallback(BaseCallback):
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "csv": self.folder and (self.folder / names.ROLLING).read_bytes(),
+            "csv": self._whole_log(),
             "open_games": (self._keeper.steps, self._keeper.rewards),
             "loss": (self._loss_sum, self._loss_count),
             "seconds": self.seconds,

@@ -85,5 +85,5 @@ def draw_curves(
         axes[0].legend(loc="upper left", fontsize="small")
         if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
             raise UserError(f"Cannot draw {path}: end its name in .png, .svg or .pdf.")
-        with replacing(path) as scratch:
+        with replacing(path, patient=False) as scratch:
             figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=100)

@@ -1,13 +1,22 @@
 """Writes that leave either the old file or the whole new one, and name the file when they fail."""
 
+import errno
 import glob
 import io
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".partial"
+#: How long to wait for another program to let go of a file. On Windows, any reader keeps it from being replaced.
+PATIENCE_SECONDS = 30.0
+_RETRY_SECONDS = 0.1
+
+
+class InUse(PermissionError):
+    """A file could not be replaced in time. Its new content lies beside it."""
 
 
 @contextmanager
@@ -15,13 +24,34 @@ def naming_failures(path: Path) -> Iterator[None]:
     """Add the file's name to a failed write: a full disk is reported by `write`, which does not know it."""
     try:
         yield
+    except InUse:
+        raise
     except OSError as error:
         raise OSError(error.errno, f"Could not write {path}: {error.strerror or error}") from error
 
 
+def _replace_patiently(scratch: Path, path: Path) -> None:
+    deadline, spare = time.monotonic() + PATIENCE_SECONDS, path.with_name(f"{path.name}.waiting")
+    while True:
+        try:
+            scratch.replace(path)
+            break
+        except PermissionError as error:
+            if time.monotonic() > deadline:
+                scratch.replace(spare)
+                fix = f"Its new content is in {spare.name}: close that program, and give this the file's name."
+                raise InUse(error.errno, f"Another program holds {path}. {fix}") from error
+            time.sleep(_RETRY_SECONDS)
+    with suppress(OSError):
+        spare.unlink()  # it is older than the file now
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, and move it to `path` once the block has filled it and it is on the disk."""
+def replacing(path: Path, patient: bool = True) -> Iterator[Path]:
+    """Yield a scratch path, and move it to `path` once the block has filled it and it is on the disk.
+
+    :param patient: if `path` is in use, wait, and in the end keep the new content under another name
+    """
     scratch = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
         with naming_failures(path):
@@ -29,7 +59,7 @@ def replacing(path: Path) -> Iterator[Path]:
             yield scratch
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
-            scratch.replace(path)
+            _replace_patiently(scratch, path) if patient else scratch.replace(path)
     finally:
         if scratch.exists():
             scratch.unlink()
@@ -48,14 +78,34 @@ def replacing_file(path: str | Path | io.BufferedIOBase, default_suffix: str) ->
         yield file
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
+def write_text(path: Path, text: str, patient: bool = True) -> None:
+    with replacing(path, patient) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
 
 
 def append_text(path: Path, text: str) -> None:
-    with naming_failures(path), path.open("a", encoding="utf-8", newline="") as file:
-        file.write(text)
+    """Add all of the text or, if the disk fills up meanwhile, none."""
+    with naming_failures(path), path.open("ab", buffering=0) as file:
+        end, data = file.tell(), text.encode()
+        if file.write(data) < len(data):
+            file.truncate(end)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+class Leniency:
+    """`with` this around writes that can be made up for later. A failure is printed, once, and not raised."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> bool:
+        if isinstance(error, OSError) and (text := str(error.strerror or error).rstrip(".")) not in self._said:
+            self._said.add(text)
+            print(f"{text}. The run goes on.", flush=True)
+        return isinstance(error, OSError)
 
 
 def remove_partial_files(folder: Path, name: str = "") -> None:

@@ -89,12 +89,15 @@ class _Worker:
         self.owes_answer = True
 
     def receive(self) -> Any:
-        try:
-            answer = self.pipe.recv()
-        except (EOFError, ConnectionError) as error:
-            raise self._death() from error
-        self.owes_answer = False
-        return answer
+        while True:
+            try:
+                answer = self.pipe.recv()
+            except InterruptedError:  # on Windows Ctrl-C ends the wait, even if its handler only takes note
+                continue
+            except (EOFError, ConnectionError) as error:
+                raise self._death() from error
+            self.owes_answer = False
+            return answer
 
 
 def _dismiss(workers: list[_Worker]) -> None:

@@ -179,7 +179,10 @@ class NatureAtari(TrainingRewardWrapper):
 
     def replay_game(self, record: dict[str, Any]) -> bool:
         """Play a recorded game again. Return whether it ended as recorded, which another ALE version may not."""
-        self._atari.ale.restoreState(ALEState(record["emulator"]))
+        try:
+            self._atari.ale.restoreState(ALEState(record["emulator"]))
+        except Exception:  # ALE reports another version's state as any of several errors
+            return False
         self._atari.np_random.bit_generator.state = record["random"]
         self._new_game(record["seed"])
         self._life_lost = False

@@ -1,9 +1,12 @@
 """The zoo's `ExperimentManager`, for runs of `NatureDQN`."""
 
 import copy
+import gc
 import inspect
 import itertools
 import shutil
+import sys
+import traceback
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -51,6 +54,7 @@ class NatureManager(ExperimentManager):
         super().__init__(*args, **kwargs)
         self._held = ExitStack()
         self._own_folder = False
+        self._training_envs: list[VecEnv] = []
         self._given_config = inspect.signature(super().__init__).bind(*args, **kwargs).arguments.get("config")
 
     @contextmanager
@@ -164,6 +168,13 @@ class NatureManager(ExperimentManager):
         """Leave nothing that `enjoy` would take for the newest run."""
         self._held.close()
         if self._own_folder:
+            # Windows deletes no open file. Those of an env that was only half made close when nothing holds it.
+            for env in self._training_envs:
+                env.close()
+            if error := sys.exception():
+                for each in filter(None, (error, error.__cause__)):
+                    traceback.clear_frames(each.__traceback__)
+            gc.collect()
             shutil.rmtree(self.save_path, ignore_errors=True)
 
     def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
@@ -200,7 +211,9 @@ class NatureManager(ExperimentManager):
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False, **env_kwargs: Any) -> VecEnv:
         if not eval_env:
-            return super().create_envs(n_envs, eval_env, no_log)
+            env = super().create_envs(n_envs, eval_env, no_log)
+            self._training_envs += [] if self.optimize_hyperparameters else [env]
+            return env
         cap = {"max_num_frames_per_episode": FRAME_CAP} if self._is_atari else {}
         kwargs = {**cap, **self.eval_env_kwargs, **env_kwargs}
         with self._with(verbose=0, vec_env_class=SerialVecEnv, eval_env_kwargs=kwargs):
