@@ -285,7 +285,7 @@ def holding(monkeypatch, held, names, first, last):
 
 
 BUSY = ["-conf", "paper", "-n", 2400, "--save-freq", 400, "--eval-freq", 400, "--eval-episodes", 1]
-FILES = ["rolling.csv", "held_out_q.csv", "curves.png", "evaluations.npz", "state.npz", f"{CART}.zip"]
+FILES = ["rolling.csv", "held_out_q.csv", "curves.png", "evaluations.npz", "state.npz", f"{CART}.zip", "best_model.zip"]
 
 
 def test_files_that_are_held_for_a_while_end_as_in_an_undisturbed_run(held, tmp_path, monkeypatch):
@@ -295,7 +295,8 @@ def test_files_that_are_held_for_a_while_end_as_in_an_undisturbed_run(held, tmp_
     pd.testing.assert_frame_equal(*(pd.read_csv(each / "rolling.csv").drop(columns="seconds") for each in (run, calm)))
     assert (run / "held_out_q.csv").read_text() == (calm / "held_out_q.csv").read_text()
     np.testing.assert_equal(*(dict(np.load(each / "evaluations.npz")) for each in (run, calm)))
-    assert th.equal(*(weights(NatureDQN.load(each / f"{CART}.zip")) for each in (run, calm)))
+    for name in FILES[-2:]:
+        assert th.equal(*(weights(NatureDQN.load(each / name)) for each in (run, calm)))
     assert not list(run.rglob("*.waiting"))
 
 

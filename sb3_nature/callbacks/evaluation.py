@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from sb3_nature.callbacks.periodic import PlayingCallback
 from sb3_nature.protocol import EVALUATION_EPSILON
 from sb3_nature.runs import names
 from sb3_nature.runs.model_zips import plain_attributes
-from sb3_nature.system.files import Leniency, replacing
+from sb3_nature.system.files import Leniency, replacing, waiting_for
 
 
 class GameEvalCallback(PlayingCallback):
@@ -58,7 +59,7 @@ class GameEvalCallback(PlayingCallback):
             del vars(self.model)["evaluation_score"]
         for column, value in zip(self.history.values(), (step, scores, frames), strict=True):
             column.append(value)
-        self._write_history(patient=False)
+        self._update_files(patient=False)
         self.logger.record("eval/mean_reward", mean)
         self.logger.record("eval/mean_ep_length", float(np.mean(frames)))
         self.logger.dump(step)
@@ -67,14 +68,16 @@ class GameEvalCallback(PlayingCallback):
             print(f"Evaluation at step {step:,}: {summary}{', the best so far' if best else ''}", flush=True)
         return True
 
-    def _write_history(self, patient: bool) -> None:
+    def _update_files(self, patient: bool) -> None:
         path = self.folder / names.PERIODIC_EVALUATIONS
         with self._leniency, replacing(path, patient) as scratch, scratch.open("wb") as file:
             np.savez(file, **self.history)  # type: ignore[arg-type]
+        with suppress(OSError):  # usually there is none
+            waiting_for(best := self.folder / names.BEST_MODEL).replace(best)
 
     def _on_training_end(self) -> None:
         if self.history["timesteps"]:
-            self._write_history(patient=True)
+            self._update_files(patient=True)
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "history": self.history}

@@ -30,8 +30,13 @@ def naming_failures(path: Path) -> Iterator[None]:
         raise OSError(error.errno, f"Could not write {path}: {error.strerror or error}") from error
 
 
+def waiting_for(path: Path) -> Path:
+    """Return where a file's new content is kept while another program holds the file."""
+    return path.with_name(f"{path.name}.waiting")
+
+
 def _replace_patiently(scratch: Path, path: Path) -> None:
-    deadline, spare = time.monotonic() + PATIENCE_SECONDS, path.with_name(f"{path.name}.waiting")
+    deadline, spare = time.monotonic() + PATIENCE_SECONDS, waiting_for(path)
     while True:
         try:
             scratch.replace(path)
