@@ -133,6 +133,11 @@ SETTINGS = {
 _OUR_KEYS = {*settings.OWN, *settings.CALLBACKS, "algorithm", "fine_tune"}
 
 
+def is_fixed(name: str) -> bool:
+    """Return whether a model that has begun to learn cannot take another value of this setting."""
+    return name in SETTINGS and SETTINGS[name].fixed
+
+
 def layered(block: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Return the block with the changes on top. Of the two ways to time epsilon's decay, the later one holds."""
     timings = {"exploration_fraction", "exploration_steps"}

@@ -21,15 +21,61 @@ from sb3_nature.zoo.record import Record
 OF_THE_ENV = ("env_wrapper", "vec_env_wrapper", "env_kwargs")
 
 
-def settings_of_run(model_zip: Path) -> Record | None:
-    """Return how the envs and callbacks of the model's run were made, if its zip or its folder says so."""
-    found = record.in_zip(model_zip)
-    if found is None and (file := next(model_zip.parent.glob("*/config.yml"), None)) is not None:
-        found = record.read_record(file.parent)
-    return found and {name: value for name, value in found.items() if name not in settings.ALGORITHM}
+class Continuation:
+    """Call `settings`, make the envs from those, and then call `load`."""
+
+    def __init__(self, model_zip: Path) -> None:
+        self.model_zip, found = model_zip, record.in_zip(model_zip)
+        if found is None and (file := next(model_zip.parent.glob("*/config.yml"), None)) is not None:
+            found = record.read_record(file.parent)
+        #: How the envs and callbacks of the model's run were made, if its zip or its folder says so
+        self.of_run = found and {name: value for name, value in found.items() if name not in settings.ALGORITHM}
+        self._attributes: Record = {}  # that follow from a subclass's changed arguments
+        self._why_no_replay = ""
+
+    def settings(self, base: Record, changes: Record, env_id: str) -> Record:
+        """Return the settings to go on with: the model's own, with those that were asked for on top.
+
+        :param base: for the envs and callbacks
+        :param changes: from `-conf` and `-params`
+        """
+        changes = config.clean({"algorithm": config.algorithm_of(self.model_zip), **changes}, whole_block=False)
+        if changes.get("fine_tune") and "env_wrapper" not in changes:
+            base = base | _image_for_game(self.model_zip, base, env_id)
+        of_model = record.of_model(self.model_zip)
+        of_run = {"normalize": False, "frame_stack": None, **self.of_run} if self.of_run else {}
+        earlier = {"policy_kwargs": None, **of_run, **of_model}
+        record.refuse_changes_of_fixed(earlier, changes)
+        fixed = {name: value for name, value in earlier.items() if config.is_fixed(name)}
+        block = config.layered({**base, **of_model}, changes) | fixed
+        if "learning_rate" not in block:
+            fix = "Give one: -params learning_rate:1e-4."
+            raise UserError(f"The learning rate of {self.model_zip} is a Python function. {fix}")
+
+        effects = record.effects_of_own_arguments(earlier, block)
+        self._attributes = {name: value for name, value in effects.items() if name not in config.SETTINGS}
+        if changes.get("fine_tune"):
+            self._why_no_replay = "It is of another game."
+        elif of_run and (other := [name for name in record.differences(of_run, block) if name in OF_THE_ENV]):
+            self._why_no_replay = f"Its steps were played with another `{other[0]}`."
+        return block | {name: value for name, value in effects.items() if name not in {*self._attributes, *changes}}
+
+    def load(self, env: VecEnv, algorithm: type[NatureDQN], **arguments: Any) -> NatureDQN:
+        """Return the model with its settings changed, and with the replay that lies beside it, if one fits."""
+        changeable = {name: value for name, value in arguments.items() if not config.is_fixed(name)}
+        changeable = {"replay_buffer_class": None, "replay_buffer_kwargs": {}, **changeable, **self._attributes}
+        if "stats_window_size" in changeable:
+            changeable |= {"_stats_window_size": changeable.pop("stats_window_size"), "ep_info_buffer": None}
+        model = algorithm.load(self.model_zip, env, **changeable)
+        vars(model).pop("evaluation_score", None)
+        if problem := self._why_no_replay or _take_replay(model, self.model_zip.parent):
+            refill = f"{model.learning_starts:,} steps refill it before learning goes on"
+            print(f"The replay is not there, so {refill}. {problem}")
+        print(f"Going on from step {model.num_timesteps:,}, with {model.replay_size:,} steps in the replay.")
+        return model
 
 
-def image_for_game(model_zip: Path, earlier: Record, env_id: str) -> Record:
+def _image_for_game(model_zip: Path, earlier: Record, env_id: str) -> Record:
     """Return the wrappers of the new game's file, if the model had those of its own game's: each has its own crop."""
     game = plain_attributes(model_zip).get("game")
     if not (game and config.is_atari(env_id)):
@@ -42,46 +88,6 @@ def image_for_game(model_zip: Path, earlier: Record, env_id: str) -> Record:
         return {"env_wrapper": new}
     print(f"The image is made as it was for {game}, with the same crop. To change that, give -conf or `env_wrapper`.")
     return {}
-
-
-def continued(model_zip: Path, base: Record, changes: Record) -> Record:
-    """Return the settings to go on with: the model's own, with those that were asked for on top.
-
-    :param base: for the envs and callbacks
-    :param changes: from `-conf` and `-params`
-    """
-    of_model, of_run = record.of_model(model_zip), settings_of_run(model_zip)
-    earlier = {
-        "policy_kwargs": None,
-        **({"normalize": False, "frame_stack": None, **of_run} if of_run else {}),
-        **of_model,
-    }
-    record.refuse_changes_of_fixed(earlier, changes)
-    fixed = {name: value for name, value in earlier.items() if name in config.SETTINGS and config.SETTINGS[name].fixed}
-    block = config.layered({**base, **of_model}, changes) | fixed
-    if "learning_rate" not in block:
-        raise UserError(f"The learning rate of {model_zip} is a Python function. Give one: -params learning_rate:1e-4.")
-    return block
-
-
-def load_model(model_zip: Path, env: VecEnv, unfit: str, algorithm: type[NatureDQN], **arguments: Any) -> NatureDQN:
-    """Return the model with its changeable settings changed, and with the replay that lies beside it, if one fits.
-
-    :param unfit: the reason, if there is one, to leave any replay where it is
-    """
-    fixed = {"policy", *(name for name, setting in settings.ALGORITHM.items() if setting.fixed)}
-    changeable = {name: value for name, value in arguments.items() if name not in fixed}
-    changeable = {"replay_buffer_class": None, "replay_buffer_kwargs": {}, **changeable}
-    if "stats_window_size" in changeable:
-        changeable |= {"_stats_window_size": changeable.pop("stats_window_size"), "ep_info_buffer": None}
-    model = algorithm.load(model_zip, env, **changeable)
-    vars(model).pop("evaluation_score", None)
-    if problem := unfit or _take_replay(model, model_zip.parent):
-        print(
-            f"The replay is not there, so {model.learning_starts:,} steps refill it before learning goes on. {problem}"
-        )
-    print(f"Going on from step {model.num_timesteps:,}, with {model.replay_size:,} steps in the replay.")
-    return model
 
 
 def _take_replay(model: NatureDQN, folder: Path) -> str:

@@ -33,7 +33,8 @@ from sb3_nature.system.machine import allowed_threads
 from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 from sb3_nature.vec_envs.access import play_real_games
 from sb3_nature.vec_envs.parallel import ENVS_WORTH_SPREADING
-from sb3_nature.zoo import config, config_files, continuing, ending, record
+from sb3_nature.zoo import config, config_files, ending, record
+from sb3_nature.zoo.continuing import Continuation
 from sb3_nature.zoo.record import Record
 
 
@@ -84,28 +85,17 @@ class NatureManager(ExperimentManager):
         return changes | ({"env_kwargs": self.env_kwargs} if self.env_kwargs else {})
 
     def _continued_settings(self, model_zip: Path) -> Record:
-        of_run, changes = continuing.settings_of_run(model_zip), self._changes()
+        self._continuation = continuation = Continuation(model_zip)
+        changes, base = self._changes(), continuation.of_run
         if self._given_config is not None:
-            base = {
-                name: value for name, value in (of_run or {}).items() if name not in config.SETTINGS
-            }  # a subclass's
+            base = {name: each for name, each in (base or {}).items() if name not in config.SETTINGS}  # a subclass's
             changes = config.layered(self._file_block(), changes)
-        elif (base := of_run) is not None:  # type: ignore[assignment]
-            self.config = f"the settings of {model_zip}"
-        else:
+        elif base is None:
             base = {name: value for name, value in self._file_block().items() if name not in settings.ALGORITHM}
             print(f"{model_zip} does not say how its env was made, so that is taken from {self.config}.")
+        if self._given_config is None:
             self.config = f"the settings of {model_zip}"
-        algorithm = {"algorithm": config.algorithm_of(model_zip)}
-        changes = config.clean(algorithm | changes, whole_block=False)
-        if changes.get("fine_tune") and "env_wrapper" not in changes:
-            base = base | continuing.image_for_game(model_zip, base, self.env_name.gym_id)
-        block = continuing.continued(model_zip, base, changes)
-        self._effects = record.effects_of_own_arguments({"algorithm": None} | (of_run or {}), block)
-        block |= {name: each for name, each in self._effects.items() if name in config.SETTINGS and name not in changes}
-        other = [name for name in record.differences(of_run or block, block) if name in continuing.OF_THE_ENV]
-        self._unfit_replay = "It is of another game." if changes.get("fine_tune") else ""
-        self._unfit_replay = self._unfit_replay or (other and f"Its steps were played with another `{other[0]}`.") or ""
+        block = continuation.settings(base, changes, self.env_name.gym_id)
         if block.get("normalize") and not (model_zip.parent / self.env_name / "vecnormalize.pkl").exists():
             print(f"There is no {self.env_name}/vecnormalize.pkl beside {model_zip}, so `normalize` starts afresh.")
         return block
@@ -251,9 +241,8 @@ class NatureManager(ExperimentManager):
 
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> NatureDQN:
         arguments: Record = {"seed": self.seed, "tensorboard_log": self.tensorboard_log, "verbose": self.verbose}
-        arguments |= {name: each for name, each in self._effects.items() if name not in config.SETTINGS} | hyperparams
         arguments |= {"device": self.device, "fine_tune": bool(self._run_options["fine_tune"])}
-        model = continuing.load_model(Path(self.trained_agent), env, self._unfit_replay, **arguments)
+        model = self._continuation.load(env, **arguments, **hyperparams)
         if normalizer := model.get_vec_normalize_env():  # the zoo has loaded it with the earlier run's
             normalizer.gamma = self.normalize_kwargs.get("gamma", normalizer.gamma)
         return model

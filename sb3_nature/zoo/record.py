@@ -90,7 +90,7 @@ def _meaning(name: str, record: Record) -> Any:
 def refuse_changes_of_fixed(earlier: Record, changes: Record) -> None:
     """Raise for a setting that a model which has begun to learn cannot change."""
     for name in changes:
-        if name in config.SETTINGS and config.SETTINGS[name].fixed and name in earlier:
+        if config.is_fixed(name) and name in earlier:
             was, wanted = _meaning(name, earlier), _meaning(name, earlier | changes)
             if (was | wanted if name == "policy_kwargs" else wanted) != was:
                 raise settings.refuse_change(
@@ -116,6 +116,6 @@ def effects_of_own_arguments(earlier: Record, later: Record) -> Record:
         model = settings.import_class("algorithm", name)("MlpPolicy", None, _init_setup_model=False, **arguments)
         made.append({key: value for key, value in vars(model).items() if is_plain(value)})
     effects = {key: value for key, value in made[1].items() if repr(value) != repr(made[0].get(key))}
-    if not effects or any(config.SETTINGS[key].fixed for key in effects if key in config.SETTINGS):
+    if not effects or any(map(config.is_fixed, effects)):
         raise settings.refuse_change(changed[0], later.get(changed[0]), earlier.get(changed[0], "its default"))
     return effects

@@ -69,7 +69,7 @@ class ResumingManager(NatureManager):
         if not record.is_whole(block):
             # What that release took by default, or from the zip of `-i`, is in the model.
             held = record.of_model(self.run.model_zip) if self.run.model_zip.exists() else {}
-            fixed = {name: value for name, value in held.items() if config.SETTINGS[name].fixed}
+            fixed = {name: value for name, value in held.items() if config.is_fixed(name)}
             held.pop("n_envs", None)
             block = config.layered(held or {"exploration_steps": 1_000_000}, block) | fixed
             if held:
@@ -87,7 +87,7 @@ class ResumingManager(NatureManager):
         block |= {name: value for name, value in effects.items() if name in config.SETTINGS}
         edited = record.differences(earlier, block)
         for name in edited:
-            if name in (*OF_THE_ENV, "n_envs") or (name in config.SETTINGS and config.SETTINGS[name].fixed):
+            if name in (*OF_THE_ENV, "n_envs") or config.is_fixed(name):
                 raise UserError(
                     f"`{name}` in {self.run.params_folder / 'config.yml'} cannot change within a run. "
                     f"Set it back to {earlier.get(name)}."
