@@ -46,7 +46,7 @@ CartPole-v1: &classic
   target_update_interval: 256
   exploration_final_eps: 0.05
   exploration_steps: 10_000  # from the end of the warm-up
-  loss: mse  # as Algorithm 1 writes it. A fall is rare and costs about 100, so an error clipped to 1 would hide it.
+  loss: mse  # as Algorithm 1 writes it. A fall or the flag is rare and worth about 100; a clip to 1 would hide it.
   learning_rate: lin_0.01
   max_grad_norm: .inf
 
@@ -58,7 +58,3 @@ MountainCar-v0:
   n_timesteps: 100_000
   buffer_size: 100_000
   gamma: 0.98
-  target_update_interval: 1000
-  exploration_final_eps: 0.1
-  loss: huber
-  learning_rate: lin_0.004
