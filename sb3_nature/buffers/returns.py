@@ -29,7 +29,8 @@ def follow(columns: Mapping[str, Array], slots: Array, newest_row: Array | int, 
         xp, (rows, n_envs) = library(slots), rewards.shape
         offsets = xp.arange(n_steps, device=slots.device)
         path = (slots[:, None] + offsets * n_envs) % (rows * n_envs)
-        stops = dones.take(path) + timeouts.take(path) + (path // n_envs == newest_row)
+        to_newest = (newest_row - slots[:, None] // n_envs) % rows
+        stops = dones.take(path) + timeouts.take(path) + (offsets == to_newest)
         taken = stops.cumsum(1) == stops  # no stop before this step
         lengths = taken.sum(1)
         last = (slots + (lengths - 1) * n_envs) % (rows * n_envs)

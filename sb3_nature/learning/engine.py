@@ -132,8 +132,10 @@ class Engine:
         self._parts = _parts(model)
         self._shared_with_numpy = self._can_go_stale and any(map(shared_with_numpy, model.policy.parameters()))
         # Switching between training and play changes every module, so each mode has a record of its own.
-        of_play = [vars(model.policy), *inspection.GLOBAL_HOOKS, *_containers(model.q_net)]
+        of_play = [vars(model.policy), vars(model.q_net)]
         of_updates = [model.policy._modules, model.policy._parameters, *_containers(model.q_net_target)]
+        # Play that calls the modules follows their changes by itself.
+        (of_play if self._can_go_stale else of_updates).extend([*inspection.GLOBAL_HOOKS, *_containers(model.q_net)])
         of_updates += _optimizer_containers(model.policy.optimizer)
         self._contents[model.q_net.training] = Contents(of_play), Contents(of_updates)
 

@@ -12,7 +12,7 @@ from sb3_nature.errors import UserError
 from sb3_nature.system.arrays import Array
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Learner:
     """Algorithm 1 of Mnih et al. 2015, from "sample a minibatch" to "gradient descent step"."""
 

@@ -81,7 +81,7 @@ class Stepper:
         steps.adam(self._table, *map(float, (group["lr"], *group["betas"], group["eps"])), units)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Step:
     """Clips the gradient of `passes`, and lets the optimiser move the weights.
 

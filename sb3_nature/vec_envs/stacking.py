@@ -15,13 +15,15 @@ class PackedStack(StackedObservations):
     def update(
         self, observations: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]
     ) -> tuple[np.ndarray, list[dict[str, Any]]]:
-        stacked = (self.stacked_obs.view(np.uint32) >> 8).view(np.uint8)
+        newest = observations.astype(np.uint8, copy=False).astype(np.uint32) << 24
+        pixels = self.stacked_obs.view(np.uint32) >> 8
+        stacked = pixels.view(np.uint8)
         for env in dones.nonzero()[0]:
             if "terminal_observation" in infos[env]:
                 stacked[env, ..., 3:] = infos[env]["terminal_observation"]
                 infos[env]["terminal_observation"] = stacked[env].copy()
             stacked[env] = 0
-        stacked[..., 3:] = observations
+        pixels |= newest
         self.stacked_obs = stacked
         return stacked, infos
 

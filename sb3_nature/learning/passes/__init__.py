@@ -7,7 +7,7 @@ import torch as th
 from sb3_nature.learning.passes.autograd import Passes, SparseGradient, Task
 from sb3_nature.learning.passes.convolutions import ConvolutionTorso
 from sb3_nature.learning.passes.heads import AutogradHead, KernelHead
-from sb3_nature.learning.passes.sparse import KernelTorso
+from sb3_nature.learning.passes.sparse import KernelPasses, KernelTorso
 from sb3_nature.learning.passes.split import LastingGradients, SplitPasses
 from sb3_nature.learning.plan import AUTOGRAD, KERNELS, Route, choose_route
 
@@ -26,4 +26,4 @@ def make_passes(network: Any, route: Route | None = None, precision: str = "fp32
     torso = KernelTorso(network, gradients) if route.torso == KERNELS else ConvolutionTorso(network, gradients, dtype)
     plain = route.torso == KERNELS and not route.why
     head = KernelHead(network, gradients) if route.head == KERNELS else AutogradHead(network, gradients, plain)
-    return SplitPasses(network, dtype, policy, torso, head, gradients)
+    return (KernelPasses if route.head == KERNELS else SplitPasses)(network, dtype, policy, torso, head, gradients)

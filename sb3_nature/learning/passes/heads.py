@@ -75,8 +75,12 @@ class KernelHead:
             heads.backward(np.zeros_like(q.numpy()), tape, self._blocks, self._mixing)
 
     def forward(self, hidden: th.Tensor) -> tuple[th.Tensor, Any]:
-        *inputs, q = heads.forward(hidden.numpy(), self._blocks, self._mixing)
+        *inputs, q = self.on_arrays(hidden.numpy())
         return th.from_numpy(q), tuple(inputs)
+
+    def on_arrays(self, hidden: np.ndarray) -> list[np.ndarray]:
+        """Return each block's input, and then the outputs."""
+        return heads.forward(hidden, self._blocks, self._mixing)
 
     def backward(self, tape: Any, gradient: th.Tensor) -> Callable[[], th.Tensor]:
         return partial(self._backward, tape, gradient)

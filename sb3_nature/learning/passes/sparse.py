@@ -16,7 +16,8 @@ from sb3_nature.kernels.convolutions import CELL, FRAMES
 from sb3_nature.kernels.products import LANES, TILE
 from sb3_nature.learning.inspection import torso_layers
 from sb3_nature.learning.passes.autograd import SparseGradient, Task
-from sb3_nature.learning.passes.split import LastingGradients, input_scale
+from sb3_nature.learning.passes.heads import KernelHead
+from sb3_nature.learning.passes.split import LastingGradients, SplitPasses, input_scale
 from sb3_nature.system.arrays import view_of
 from sb3_nature.system.machine import keep_freed_memory
 
@@ -61,7 +62,7 @@ class KernelTorso:
     def __init__(self, network: Any, gradients: LastingGradients) -> None:
         first, *others, self._dense = layers = torso_layers(network)
         self.weights = [weight for layer in layers for weight in (layer.weight, layer.bias)]
-        self._shape, self._gradients = network.observation_space.shape, gradients
+        self.shape, self._gradients = network.observation_space.shape, gradients
         self._windows = np.array(
             [(first.kernel_size[0] // CELL, 1), *((c.kernel_size[0], c.stride[0]) for c in others)], np.int64
         )
@@ -85,7 +86,7 @@ class KernelTorso:
 
     def _compile(self) -> None:
         """Run the kernels once, so that they are compiled before the first step, and before a process forks."""
-        hidden, tape = self.forward(th.zeros(2, *self._shape, dtype=th.uint8))
+        hidden, tape = self.forward(th.zeros(2, *self.shape, dtype=th.uint8))
         for task in self.backward(tape, th.zeros_like(hidden)) if self._gradients.trained else ():
             task()
 
@@ -99,12 +100,15 @@ class KernelTorso:
 
     def takes(self, obs: Any) -> bool:
         """The kernels check no index, so anything else must go to torch."""
-        return obs.dtype == th.uint8 and obs.shape[1:] == self._shape and len(obs) > 0
+        return obs.dtype == th.uint8 and obs.shape[1:] == self.shape and len(obs) > 0
 
     def forward(self, obs: th.Tensor) -> tuple[th.Tensor, _Tape]:
-        pixels = np.ascontiguousarray(obs.numpy().transpose(0, 2, 3, 1)).view(np.uint32)[..., 0]
-        hidden, *tape = convolutions.forward(pixels, self._windows, self._convolutions, self._dense_arrays)
+        hidden, *tape = self.on_arrays(obs.numpy())
         return th.from_numpy(hidden), _Tape(*tape)
+
+    def on_arrays(self, obs: np.ndarray) -> tuple[Any, ...]:
+        pixels = np.ascontiguousarray(obs.transpose(0, 2, 3, 1)).view(np.uint32)[..., 0]
+        return convolutions.forward(pixels, self._windows, self._convolutions, self._dense_arrays)
 
     def backward(self, tape: _Tape, gradient: th.Tensor) -> Iterable[Task]:
         grad = np.ascontiguousarray(gradient.numpy())
@@ -120,3 +124,16 @@ class KernelTorso:
             self._nonzero_rows[:], self._gradient_version = -1, out._version
         products.transposed_times(grad, inputs, out.numpy(), self._nonzero_rows)
         grad.sum(axis=0, out=self._gradients[self._dense.bias].numpy())
+
+
+class KernelPasses(SplitPasses):
+    """Torso and head both on the kernels. Play then needs no tensors, whose making costs a tenth of an action."""
+
+    torso: KernelTorso
+    head: KernelHead
+
+    def greedy(self, obs: Any, wanted: np.ndarray) -> np.ndarray:
+        if (obs.dtype, obs.shape[1:]) != (np.uint8, self.torso.shape):
+            return super().greedy(obs, wanted)
+        hidden = self.torso.on_arrays(obs if len(obs) == 1 or wanted.all() else obs[wanted])[0]
+        return self.head.on_arrays(hidden)[-1].argmax(axis=1)
