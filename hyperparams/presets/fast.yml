@@ -1,12 +1,12 @@
 # A good score in minutes, from pixels alone and with the same emulator rules. It is not the paper's algorithm.
-# Periods are in agent steps. docs/results.md has what it reaches, and what each choice rests on.
+# Periods are in agent steps. docs/results.md has what it reaches. Each choice rests on one tuning seed.
 atari: &fast
   env_wrapper:
     - sb3_nature.wrappers.NatureAtari:
         crop: null  # the whole screen at 84x84
   frame_stack: 4
   policy: sb3_nature.policies.Nips2013Policy  # a third of the 2015 network's arithmetic
-  frame_differences: true
+  frame_differences: true  # it matters most: after 180,000 steps Pong stood at -7 with it, and at -20 without
   layer_norm: true
   dueling: true
   n_timesteps: 1_000_000
@@ -17,7 +17,7 @@ atari: &fast
   train_freq: 8  # steps per update
   gamma: 0.97
   n_steps: 3
-  advantage_learning: 0.7
+  advantage_learning: 0.7  # with 3-step returns, it led on Breakout and Seaquest
   target_update_interval: 1000
   exploration_final_eps: 0.01
   exploration_steps: 10_000
@@ -27,6 +27,8 @@ atari: &fast
   max_grad_norm: .inf
 
 # Pong's picture is simple and its rewards are rare: a smaller image, longer returns, and priorities.
+# These did not help: an update every 4 steps, a falling learning rate, more exploration, a batch of 64, other
+# discounts, and targets that allow for random actions.
 PongNoFrameskip-v4: &Pong
   <<: *fast
   env_wrapper:
@@ -43,6 +45,7 @@ Pong-v0: *Pong
 ALE/Pong-v5: *Pong
 
 # Seaquest and Breakout learn sooner with a plain head and a high learning rate that falls to 0 at the run's end.
+# Seaquest had 640 after 440,000 steps, against 520 at a constant rate. Priorities and a tighter crop did not help.
 SeaquestNoFrameskip-v4: &Seaquest
   <<: *fast
   env_wrapper:
