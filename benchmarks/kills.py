@@ -55,6 +55,10 @@ def start(folder, total):
     return process
 
 
+def saved_at(run):
+    return (run / names.CHECKPOINT).exists() and (run / names.CHECKPOINT).stat().st_mtime_ns
+
+
 def outcome(run):
     weights = th.cat([each.flatten() for each in NatureDQN.load(run / f"{ENV}.zip").policy.state_dict().values()])
     return weights.numpy().tobytes(), pd.read_csv(run / names.ROLLING).drop(columns="seconds").to_csv()
@@ -69,9 +73,10 @@ def main():
         run = killed / "dqn" / f"{ENV}_1"
         for number in range(kills):
             process = start(killed, 10**7)
-            while number == 0 and not (run / names.CHECKPOINT).exists():
+            before = saved_at(run)
+            while number % 4 < 3 and saved_at(run) == before and process.is_alive():  # a quarter die while they load
                 time.sleep(0.01)
-            time.sleep(rng.uniform(0.4, 2.2))  # loading takes about the first half of that
+            time.sleep(rng.uniform(0, 0.8))
             assert process.is_alive(), f"the run did not survive kill {number}"
             process.kill()
             process.join()
