@@ -269,7 +269,7 @@ class NatureDQN(DQN):
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         """A last rollout may pass the total. SB3 would then give a falling learning rate a value below 0."""
-        self._current_progress_remaining = max(1.0 - float(num_timesteps) / float(total_timesteps), 0.0)
+        super()._update_current_progress_remaining(min(num_timesteps, total_timesteps), total_timesteps)
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         if isinstance(callback, list):  # a checkpoint comes last, so that it holds what the others just did

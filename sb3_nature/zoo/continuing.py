@@ -81,7 +81,7 @@ def _image_for_game(model_zip: Path, earlier: Record, env_id: str) -> Record:
     if not (game and config.is_atari(env_id)):
         return {}
     old, new = (
-        config_files.read_config(str(config_files.default_file(each, atari=True))).popitem()[1]["env_wrapper"]
+        config_files.block_for(str(config_files.default_file(each, True)), f"{each}NoFrameskip-v4", True)["env_wrapper"]
         for each in (game, game_name(env_id))
     )
     if earlier.get("env_wrapper") == old:

@@ -72,18 +72,21 @@ def of_model(path: Path | str) -> Record:
     return {name: value for name, value in record.items() if value != {}}
 
 
+def _policy_arguments(record: Record) -> Record:
+    return with_classes({"policy_kwargs": record.get("policy_kwargs") or {}})["policy_kwargs"]
+
+
 def _meaning(name: str, record: Record) -> Any:
     """Return a setting in a form in which its different spellings are equal."""
     value = record.get(name)
     if name == "policy":
         kind = NatureDQN.policy_aliases.get(value) or settings.import_class(name, value)  # type: ignore[arg-type]
         return _SAME_NETWORK.get(kind, kind)
-    arguments = with_classes({"policy_kwargs": record.get("policy_kwargs") or {}})["policy_kwargs"]
     if name == "optimizer":
         named = OPTIMIZERS.get(value) or settings.import_class(name, value)  # type: ignore[arg-type]
-        return named or arguments.get("optimizer_class", OPTIMIZERS["adam"])
+        return named or _policy_arguments(record).get("optimizer_class", OPTIMIZERS["adam"])
     if name == "policy_kwargs":
-        return {key: list(each) if isinstance(each, tuple) else each for key, each in arguments.items()}
+        return {key: list(each) if isinstance(each, tuple) else each for key, each in _policy_arguments(record).items()}
     return (value or None) if name in config.SETTINGS and name not in ("target_score", "exploration_steps") else value
 
 
