@@ -43,7 +43,7 @@ class Case:
     copies: int = 1  # runs at once
     steps: int = 3000  # timed
     stock_steps: int = 1000
-    peer: "str | Case" = "stock"  # or a library in peers.py, or another case of ours
+    peer: str | Case = "stock"  # or a library in peers.py, or another case of ours
     restored: tuple[str, ...] = ()  # of the run's checkpoint
 
 

@@ -79,7 +79,7 @@ class ColumnReplayBuffer(ReplayBuffer):
         try:
             for name, dtype in layout.items():
                 setattr(self, name, np.zeros((self.buffer_size, n_envs), dtype))  # takes memory only as it fills
-        except (MemoryError, ValueError):
+        except MemoryError, ValueError:
             self.check_memory(self.capacity)
             raise
         self.priorities = None if priority_alpha is None else Priorities(self.capacity, priority_alpha, self.device)

@@ -38,7 +38,7 @@ class _Stacks:
 
     dtype, ndim = np.dtype(np.uint8), 5
 
-    def __init__(self, buffer: "FrameReplayBuffer", following: bool) -> None:
+    def __init__(self, buffer: FrameReplayBuffer, following: bool) -> None:
         self._buffer, self._following = buffer, following
         self.shape = (buffer.buffer_size, buffer.n_envs, *buffer.obs_shape)
 

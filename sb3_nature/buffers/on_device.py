@@ -40,7 +40,7 @@ class DeviceReplay:
         return int(1.1 * max(rows * buffer.n_envs, buffer.next_id - buffer.first_id)) + 4096
 
     @classmethod
-    def if_it_fits(cls, buffer: ColumnReplayBuffer, rows: int) -> "DeviceReplay | None":
+    def if_it_fits(cls, buffer: ColumnReplayBuffer, rows: int) -> DeviceReplay | None:
         needed = cls._frame_slots(buffer, rows) * math.prod(buffer.obs_shape[1:])  # type: ignore[arg-type]
         needed += sum(column.nbytes for column in buffer.columns().values())
         th.cuda.empty_cache()

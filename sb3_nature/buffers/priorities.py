@@ -64,7 +64,7 @@ class Priorities:
         row_sums[rows] = table[rows].sum(1)
         xp.maximum(highest, priorities.max(), out=highest)
 
-    def take_over(self, other: "Priorities") -> None:
+    def take_over(self, other: Priorities) -> None:
         """Take the priorities of a table of the same size, which may have another device and another exponent."""
         self.load_state_dict(other.state_dict())
         if other.alpha != self.alpha:

@@ -105,7 +105,7 @@ class Step:
             self.stepper.step(self.optimizer, passes.sparse_gradient)
         passes.refresh()
 
-    def for_later(self) -> "Step":
+    def for_later(self) -> Step:
         """Return this step with the optimiser as it is now, whatever is done to its settings, hooks or state meanwhile.
 
         The copy shares the state's tensors, which torch's optimisers change in place.

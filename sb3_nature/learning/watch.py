@@ -63,7 +63,7 @@ class Contents:
     def changed(self) -> bool:
         try:  # `!=` is quick, since an item that is still the same object is not looked into
             return any(self._empty) or [*chain.from_iterable(self._views)] != self._items
-        except (RuntimeError, ValueError):  # a tensor or an array was replaced, and `!=` gave many answers
+        except RuntimeError, ValueError:  # a tensor or an array was replaced, and `!=` gave many answers
             return True
 
 
@@ -75,7 +75,7 @@ class Snapshot:
         self.values = [weight.detach().clone() for weight in self._weights]
 
     def changed(self) -> bool:
-        return not all(map(th.equal, self._weights, self.values))
+        return not all(map(th.equal, self._weights, self.values, strict=True))
 
     def restore(self) -> None:
         for weight, value in zip(self._weights, self.values, strict=True):

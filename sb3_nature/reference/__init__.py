@@ -26,13 +26,13 @@ def human_normalized(game: str, score: float) -> float | None:
 
 
 @cache
-def _curve_table() -> "pd.DataFrame":
+def _curve_table() -> pd.DataFrame:
     import pandas as pd
 
     return pd.read_csv(FOLDER / "curves.csv").assign(step=lambda table: table.frames // 4)
 
 
-def published_curves(game: str) -> dict[str, "pd.DataFrame"]:
+def published_curves(game: str) -> dict[str, pd.DataFrame]:
     """Return other implementations' mean `score` by agent `step`, by the name to show."""
     table = _curve_table()
     return {_SOURCES[str(source)]: curve for source, curve in table[table.game == game].groupby("source", sort=False)}

@@ -71,13 +71,13 @@ class Run:
         self.model_zip = self.folder / f"{env_name}.zip"
 
     @classmethod
-    def all_under(cls, root: Path) -> list["Run"]:
+    def all_under(cls, root: Path) -> list[Run]:
         """Return the runs in a folder and up to four levels below it."""
         files = (file for depth in range(1, 6) for file in sorted(root.glob("*/" * depth + "args.yml")))
         return [cls(file.parent.parent, file.parent.name) for file in files]
 
     @classmethod
-    def newest(cls, root: Path = Path("logs")) -> "Run":
+    def newest(cls, root: Path = Path("logs")) -> Run:
         """Return the DQN run that was started last."""
         runs = [run for run in cls.all_under(root) if run.args.get("algo") == "dqn"]
         if not runs:

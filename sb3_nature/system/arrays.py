@@ -1,13 +1,13 @@
 """Lets one piece of code run on a GPU's tensors, and on the CPU in NumPy, whose small calls cost a fifth of torch's."""
 
 from types import ModuleType, SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch as th
 
 #: An array of NumPy or a tensor. Use only what both have.
-Array: TypeAlias = Any
+type Array = Any
 
 
 def library(array: Array) -> ModuleType:

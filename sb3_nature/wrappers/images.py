@@ -55,7 +55,7 @@ class ResizeCrop:
             raise settings.refuse("crop", crop, expected)
         self.shape = (self.bottom - self.top, self.columns, 1)
 
-    def scaled(self, factor: float) -> "ResizeCrop":
+    def scaled(self, factor: float) -> ResizeCrop:
         """Return the same view of the screen at another resolution."""
         rows, height = round(self.rows * factor), round(self.shape[0] * factor)
         top = min(round(self.top * factor), rows - height)

@@ -17,7 +17,7 @@ class Report(NamedTuple):
     gradient_norm: float | None  #: the newest that was measured
 
     @classmethod
-    def of(cls, results: Sequence[Sequence[Any]], norm: Any) -> "Report":
+    def of(cls, results: Sequence[Sequence[Any]], norm: Any) -> Report:
         """:param results: what `Learner.update` returned for each"""
         loss, td_error = (float(sum(result[i] for result in results)) / len(results) for i in range(2))
         return cls(loss, td_error, None if norm is None else float(norm))

@@ -20,7 +20,7 @@ from sb3_nature.learning.watch import Snapshot
 class _Helped(NamedTuple):
     """Stands in for the trained network's passes during one update, whose forward pass the helper has begun."""
 
-    timetable: "Overlapped"
+    timetable: Overlapped
     last_step: Future[None] | None
     begun: Future[Any]
 
