@@ -83,7 +83,7 @@ CASES = CPU | LIBRARIES | TRAINED | GPU
 
 def our_block(case):
     file = config_files.PRESETS[case.preset] if case.preset else config_files.default_file(case.game, atari=True)
-    block = config_files.block_for(file, f"{case.game}NoFrameskip-v4", atari=True)
+    block = config_files.block_for(file, f"{case.game}NoFrameskip-v4")
     return config.clean({**block, "learning_starts": WARM_UP, **case.params})
 
 

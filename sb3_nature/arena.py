@@ -42,7 +42,7 @@ class Lane:
     """One env playing its games in turn, each to its end, or for `STEP_CAP` steps if the env has no time limit."""
 
     def __init__(self, env: VecEnv, games: list[int], seed: list[int]) -> None:
-        self.env, self.games = env, list(games)
+        self.env, self.games, self.reward = env, list(games), 0.0
         self.rng = np.random.default_rng([*seed, games[0]])
         self._keeper, self._cap = Scorekeeper(env), None if has_time_limit(env) else STEP_CAP
         env.seed(int(self.rng.integers(2**31)))
@@ -56,6 +56,7 @@ class Lane:
     def step(self, action: int) -> list[tuple[int, Game]]:
         """Return the game that this step has ended, with its number, if it has ended one."""
         self.obs, rewards, dones, infos = self.env.step(np.array([action]))
+        self.reward = float(rewards[0])
         ended = self._keeper.step(rewards, dones, infos)
         if self._keeper.steps[0] == self._cap:
             ended = [self._keeper.cut_short(0)]

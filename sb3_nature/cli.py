@@ -7,10 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from sb3_nature import settings
+from sb3_nature import api, settings
 from sb3_nature.errors import UserError, one_line_errors
-from sb3_nature.runs import names
-from sb3_nature.runs.folder import Run
 
 
 def _typed(rule: settings.Rule) -> Callable[[str], Any]:
@@ -26,51 +24,29 @@ def _typed(rule: settings.Rule) -> Callable[[str], Any]:
 _COUNT, _SEED = _typed(settings.whole(1)), _typed(settings.whole(0, 2**31))
 
 
-def _run(folder: Path | None) -> Run:
-    if folder is not None:
-        return Run(folder)
-    run = Run.newest()
-    print(f"Using the newest run, {run.folder}")
-    return run
+def _run(args: argparse.Namespace) -> api.Run:
+    if args.gym_packages:
+        from sb3_nature.zoo.config_files import import_packages
+
+        import_packages(args.gym_packages)
+    return api.Run(args.run, args.env)
 
 
 def _evaluate(args: argparse.Namespace) -> None:
-    run = _run(args.run)
-    run.model(args.best)
-    from sb3_nature.commands.evaluate import evaluate
-
-    evaluate(run, args.episodes, args.seed, args.best, args.epsilon)
+    _run(args).evaluate(args.episodes, args.seed, args.best, args.epsilon)
 
 
 def _plot(args: argparse.Namespace) -> None:
-    runs = [_run(folder) for folder in args.runs or [None]]
-    from sb3_nature.commands import plot
-
-    path = args.output or (runs[0].folder / names.PLOT if len(runs) == 1 else Path("comparison.png"))
-    plot.plot(runs, path)
-    print(f"Wrote {path}")
+    api.plot(*args.runs, output=args.output, labels=args.labels, window=args.window, x=args.x)
 
 
 def _video(args: argparse.Namespace) -> None:
-    run = _run(args.run)
-    run.model(args.best)
-    if args.output and args.output.exists() and not args.overwrite:
-        raise UserError(f"{args.output} exists. Give another name, or --overwrite.")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame draws the classic-control games, and would open both
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    from sb3_nature.commands import video
-    from sb3_nature.zoo.agents import load_agent
-
-    path = args.output or video.free_name(run.folder)
-    game = video.record(load_agent(run, args.best), path, args.seed, args.panel, args.seconds)
-    print(f"Wrote {path}" + (f": score {game.score:g} in {game.steps:,} steps" if game else ""))
+    _run(args).video(args.output, args.seed, args.best, args.panel, args.saliency, args.seconds, args.overwrite)
 
 
 def _resume(args: argparse.Namespace) -> None:
-    run = _run(args.run)
-    from sb3_nature.zoo.resume import resume
-
-    resume(run, args.n_timesteps, args.device, args.num_threads)
+    api.Run(args.run).resume(args.n_timesteps, args.device, args.num_threads)
 
 
 def _sweep(args: argparse.Namespace) -> None:
@@ -82,7 +58,7 @@ def _sweep(args: argparse.Namespace) -> None:
 def _report(args: argparse.Namespace) -> None:
     from sb3_nature.commands.report import write_report
 
-    print("Wrote {} and {}".format(*write_report(args.folder)))
+    print("Wrote", ", ".join(map(str, write_report(args.folder, args.target, args.window))))
 
 
 def _add_sweep_options(sweep: argparse.ArgumentParser) -> None:
@@ -98,6 +74,15 @@ def _add_sweep_options(sweep: argparse.ArgumentParser) -> None:
         metavar=("KEY", "VALUE"),
         help="a setting as an axis, such as `--vary target_network true false`; with one value, a fixed setting",
     )
+    add(
+        "--arm",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("NAME", "KEY:VALUE"),
+        help="a named setting, such as `--arm Double double_q:true`; give one for each",
+    )
+    add("--gym-packages", nargs="+", default=[], metavar="MODULE", help="modules that register your own envs")
     add("-n", "--n-timesteps", type=_COUNT, help="agent steps per run; default: the config's")
     add("-f", "--folder", type=Path, default=Path("study"), help="where the runs go; default: study")
     add("--episodes", type=_COUNT, default=30, help="games in each run's final evaluation; default: 30")
@@ -123,7 +108,11 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(function=function)
         if takes_run:
             sub.add_argument(
-                "run", nargs="?", type=Path, metavar="RUN", help="a run folder; default: the newest under logs/"
+                "run",
+                nargs="?",
+                type=Path,
+                metavar="RUN",
+                help="a run folder, a zip, or a shipped agent such as Seaquest; default: the newest under logs/",
             )
         return sub
 
@@ -133,20 +122,31 @@ def _parser() -> argparse.ArgumentParser:
     )
     evaluate.add_argument("--epsilon", type=_typed(settings.number(0, 1)), help="default: 0.05 on Atari, 0 elsewhere")
 
-    plot = command(_plot, "draw reward, loss and held-out Q of one run or several", takes_run=False)
-    plot.add_argument("runs", nargs="*", type=Path, metavar="RUN", help="run folders; default: the newest under logs/")
+    plot = command(_plot, "draw the curves of runs, or the mean and spread of each setting's seeds", takes_run=False)
+    plot.add_argument(
+        "runs", nargs="*", type=Path, metavar="RUN", help="runs, zips or studies; default: the newest run under logs/"
+    )
+    plot.add_argument(
+        "--labels", nargs="+", help="one per setting, or one per run: those with the same label are pooled"
+    )
+    plot.add_argument("--x", choices=("steps", "minutes"), default="steps", help="the x axis; default: steps")
     plot.add_argument(
         "-o", "--output", type=Path, help="a .png, .svg or .pdf; default: RUN/plot.png, or comparison.png"
     )
 
     video = command(_video, "record one whole game at true speed")
     video.add_argument("-o", "--output", type=Path, help="an .mp4 or .gif; default: a new RUN/video*.mp4")
-    video.add_argument("--panel", action="store_true", help="show what the agent sees and its Q-value per action")
+    video.add_argument(
+        "--panel", action="store_true", help="show what the agent sees, its Q-values, and the value over time"
+    )
+    video.add_argument("--saliency", action="store_true", help="colour the pixels on which the value depends most")
     video.add_argument("--seconds", type=_typed(settings.number(0, above=True)), help="end the video early")
     video.add_argument("--overwrite", action="store_true", help="replace the file given with -o")
     for sub in (evaluate, video):
         sub.add_argument("--seed", type=_SEED, default=0, help="the same seed gives the same games; default: 0")
         sub.add_argument("--best", action="store_true", help="use best_model.zip, not the last model")
+        sub.add_argument("--env", help="the env of a zip that does not name it; with no RUN, play an agent of this env")
+        sub.add_argument("--gym-packages", nargs="+", metavar="MODULE", help="modules that register your own envs")
 
     resume = command(_resume, "go on with a stopped run, in its own folder")
     resume.add_argument("-n", "--n-timesteps", type=_COUNT, metavar="TOTAL", help="a new total length, in agent steps")
@@ -154,8 +154,13 @@ def _parser() -> argparse.ArgumentParser:
     resume.add_argument("--num-threads", type=_COUNT, help="default: the run's")
 
     _add_sweep_options(command(_sweep, "train and evaluate a grid of games, settings and seeds", takes_run=False))
-    report = command(_report, "write report.html and summary.csv for a folder of runs", takes_run=False)
+    report = command(_report, "write a page, a table and figures for a folder of runs", takes_run=False)
     report.add_argument("folder", nargs="?", type=Path, default=Path("logs"), metavar="FOLDER", help="default: logs")
+    report.add_argument(
+        "--target", type=_typed(settings.number()), metavar="SCORE", help="give the steps to this training score"
+    )
+    for sub in (plot, report):
+        sub.add_argument("--window", type=_COUNT, metavar="GAMES", help="games in the rolling mean; default: 100")
     return parser
 
 

@@ -1,5 +1,6 @@
 """`NatureDQN`: SB3's DQN with the paper's units of time, a quick update and the extensions that SB3 lacks."""
 
+import copy
 import inspect
 import io
 import math
@@ -20,7 +21,7 @@ from stable_baselines3.common.utils import ConstantSchedule, polyak_update
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_nature import losses, policies, schedules, settings
+from sb3_nature import losses, policies, schedules, settings, zips
 from sb3_nature.buffers import ArrayReplayBuffer, FrameReplayBuffer
 from sb3_nature.buffers.base import ColumnReplayBuffer
 from sb3_nature.buffers.choice import apply_to_replay, make_replay_buffer, wanted_of_replay
@@ -35,6 +36,7 @@ from sb3_nature.system.files import replacing_file
 from sb3_nature.system.machine import allowed_threads
 from sb3_nature.vec_envs.access import as_agent_sees, game_of, refuse_skipping_twice
 from sb3_nature.vec_envs.parallel import spreads_emulators
+from sb3_nature.vec_envs.recipe import recipe_of
 
 _MEMORY_CHECK_STEPS = 1000  # enough frames to know how well this game compresses
 _STOCK_SIGNATURE = inspect.signature(DQN)
@@ -83,6 +85,8 @@ class NatureDQN(DQN):
         super().__init__(**given, _init_setup_model=False)
         vars(self).update(own, **({"exploration_steps": None} if "exploration_fraction" in given else {}))
         self.game = game_of(self.env) if self.env else None
+        #: How the env was made, so that `evaluate` and `video` can play a zip that lies in no run folder
+        self.env_recipe = recipe_of(self.env) if self.env else None
         #: Set by a callback to end `learn` after the current rollout
         self.stop_requested = False
         #: A signal that has asked the run to stop. Long work in callbacks gives way to it.
@@ -90,6 +94,7 @@ class NatureDQN(DQN):
         #: The callbacks of the current `learn`, and the states that a checkpoint holds for those of the next
         self.callbacks: list[BaseCallback] = []
         self.callback_states: dict[str, Any] = {}
+        self.restored_from: Path | None = None  # the folder of that checkpoint
         self._updates_due = 0  # earned by the steps so far, and not yet made
         self._counted = (0, 0)  # the steps and episodes that those are for
         self._rollout_end = 0  # its step, if its length is counted in steps
@@ -110,7 +115,7 @@ class NatureDQN(DQN):
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
-        self.game = game_of(self.env)  # type: ignore[arg-type]
+        self.game, self.env_recipe = game_of(self.env), recipe_of(self.env)  # type: ignore[arg-type]
 
     def _setup_model(self) -> None:
         # Here and not in the constructor, because `load` sets its arguments in between.
@@ -253,6 +258,8 @@ class NatureDQN(DQN):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         buffer = self.replay_buffer
+        if isinstance(self.learning_rate, zips.UnreadableRate):
+            self.lr_schedule(1)  # it raises now, and not after the warm-up
         if reset_num_timesteps:
             self.num_timesteps = self._updates_due = self._refill_until = 0
         if isinstance(buffer, ColumnReplayBuffer) and (reset_num_timesteps or self._last_obs is None):
@@ -275,7 +282,7 @@ class NatureDQN(DQN):
         if isinstance(callback, list):  # a checkpoint comes last, so that it holds what the others just did
             callback = sorted(callback, key=lambda each: getattr(each, "runs_last", False))
         root = super()._init_callback(callback, progress_bar)
-        self.callbacks = _flatten(root)
+        self.callbacks, self.restored_from = _flatten(root), None
         for name, each in self.named_callbacks().items():
             if (state := self.callback_states.pop(name, None)) is not None:
                 each.n_calls = state["n_calls"]
@@ -479,8 +486,10 @@ class NatureDQN(DQN):
     ) -> None:
         """As `DQN.save`, but a failed save, or one of weights that are not finite, leaves the old file whole."""
         self.check_finite()
+        twin = copy.copy(self)
+        vars(twin).update(zips.portable_attributes(self))
         with replacing_file(path, ".zip") as file:
-            super().save(file, exclude, include)
+            super(NatureDQN, twin).save(file, exclude, include)
 
     def save_replay_buffer(self, path: str | Path | io.BufferedIOBase) -> None:
         with replacing_file(path, ".pkl") as file:
@@ -504,7 +513,16 @@ class NatureDQN(DQN):
             raise
 
     @classmethod
-    def load(cls, path: Any, env: GymEnv | None = None, *args: Any, fine_tune: bool = False, **kwargs: Any) -> Self:  # type: ignore[override]
+    def load(  # type: ignore[override]
+        cls,
+        path: Any,
+        env: GymEnv | None = None,
+        device: Any = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        *args: Any,
+        fine_tune: bool = False,
+        **kwargs: Any,
+    ) -> Self:
         """As `DQN.load`, also of a stock zip.
 
         :param fine_tune: allow an env of another game, if it has the same spaces
@@ -512,15 +530,19 @@ class NatureDQN(DQN):
         if "exploration_fraction" in kwargs:
             kwargs["exploration_steps"] = None
         fixed = {name: kwargs.pop(name) for name, each in settings.OWN.items() if each.fixed and name in kwargs}
+        custom_objects = zips.stand_ins_for_old_code(path, replaced=custom_objects or ()) | (custom_objects or {})
         try:
             with opening_model(path):
-                model = super().load(path, env, *args, **kwargs)
+                model = super().load(path, env, device, custom_objects, *args, **kwargs)
         except ValueError as error:
             if "spaces do not match" not in str(error):
                 raise
             raise UserError(
                 f"{error}. The model is of another game or image; use the env that it was trained on."
             ) from error
+        zips.finish_loading(model)
+        if model.env is not None:
+            model.env_recipe = recipe_of(model.env)
         policies.refuse_other_options(model.policy, fixed)
         if kwargs.get("optimizer_kwargs") is not None:  # the saved state has brought back the saved arguments
             use_own_arguments(model.policy.optimizer)
@@ -544,6 +566,7 @@ class NatureDQN(DQN):
     def _excluded_save_params(self) -> list[str]:
         transient = ["callbacks", "callback_states", "stop_requested", "stop_signal", "_engine", "_interleaved_env"]
         transient += [
+            "restored_from",
             "_counted",
             "_rollout_end",
             "_choosing_for_training",

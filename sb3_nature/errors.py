@@ -25,15 +25,37 @@ class RunStopped(SystemExit):
     """Training ended on a signal. The exit code is 128 plus the signal's number."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """Training that was called from Python has ended on an interrupt. A notebook shows the message alone."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]
+
+
 @contextmanager
 def one_line_errors() -> Iterator[None]:
     """Turn a user's error or a failed file operation into exit code 1 and one line on stderr, and Ctrl-C into 130."""
     try:
         yield
+    except Interrupted:
+        raise
     except KeyboardInterrupt:
         raise RunStopped(128 + signal.SIGINT) from None
     except (UserError, OSError) as error:
         raise SystemExit("sb3_nature: error: " + " ".join(str(error).split())) from error
+
+
+@contextmanager
+def as_exceptions() -> Iterator[None]:
+    """Undo `one_line_errors` for a caller in Python, whose program or notebook should not exit."""
+    try:
+        yield
+    except SystemExit as ending:
+        if isinstance(cause := ending.__cause__, UserError | OSError):
+            raise cause from cause.__cause__
+        if isinstance(ending, RunStopped) and ending.code == 128 + signal.SIGINT:
+            raise Interrupted("Interrupted.") from None
+        raise
 
 
 @contextmanager

@@ -53,6 +53,12 @@ class NatureRMSprop(th.optim.Optimizer):
         for group in self.param_groups:
             group.setdefault("centered", True)  # releases up to 0.4 stored none
 
+    def state_dict(self) -> dict[str, Any]:
+        """With the entries that `RMSpropTFLike` expects, which takes over where this package is not installed."""
+        saved = super().state_dict()
+        state = {number: each and {"step": 0, **each} for number, each in saved["state"].items()}
+        return {"state": state, "param_groups": [{"weight_decay": 0, **each} for each in saved["param_groups"]]}
+
     @th.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:

@@ -73,7 +73,7 @@ def test_a_second_run_in_a_folder_keeps_the_first_ones_log_and_a_continued_run_a
     model = cartpole().learn(100, callbacks.RollingStatsCallback(tmp_path))
     model.learn(200, callbacks.RollingStatsCallback(tmp_path), reset_num_timesteps=False)
     rows = pd.read_csv(tmp_path / "rolling.csv")
-    assert (tmp_path / "rolling.1.csv").read_text() == first
+    assert (tmp_path / "earlier_1/rolling.csv").read_text() == first
     assert list(rows.episode) == list(range(1, model._episode_num + 1))
 
 

@@ -6,12 +6,15 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 import rl_zoo3
-from conftest import QUICK, command, train
+import torch as th
+from conftest import QUICK, command, small, train
 from matplotlib.figure import Figure
 from PIL import Image, ImageSequence
 
 from sb3_nature import NatureDQN, reference
 from sb3_nature.callbacks.rolling import COLUMNS
+from sb3_nature.commands.saliency import overlaid, saliency
+from sb3_nature.commands.video_panel import ValueStrip
 from sb3_nature.runs.folder import Run
 
 pytestmark = pytest.mark.slow
@@ -126,7 +129,7 @@ def test_a_video_is_one_whole_game_at_true_speed_and_overwrites_nothing(runs, ca
 def test_a_gif_has_the_panel_beside_the_game_at_true_speed(runs, tmp_path):
     command("video", runs[2], "-o", "./-a: b.gif", "--panel", "--seconds", 2)
     with Image.open(tmp_path / "-a: b.gif") as gif:
-        assert gif.size == (320 + 300, 420)
+        assert gif.size == (320 + 300, 420 + 110)
         assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(gif)) == pytest.approx(2000, abs=70)
 
 
@@ -143,3 +146,21 @@ def test_the_random_baseline_of_cartpole_is_what_random_play_scores():
             games += 1
             env.reset()
     assert 40_000 / games == pytest.approx(reference.random_score("CartPole"), abs=0.8)
+
+
+def test_saliency_lies_where_the_network_looks():
+    network = small(policy="MlpPolicy", policy_kwargs={"net_arch": []}).q_net
+    with th.no_grad():
+        network.q_net[0].weight.zero_().view(3, 4, 36, 36)[:, 2, 9, 27] = -1
+    heat = saliency(network, np.zeros((1, 4, 36, 36), np.uint8))
+    assert np.unravel_index(heat.argmax(), heat.shape) == (9, 27)
+    tint = overlaid(np.zeros((144, 72, 3), np.uint8), heat, rows=(0.25, 0.75)).sum(axis=2)
+    assert np.argwhere(tint == tint.max()).mean(axis=0).tolist() == [36 + 18.5, 54.5] and not tint[:36].any()
+
+
+def test_the_value_strip_draws_the_newest_value_and_marks_rewards():
+    strip, frame = ValueStrip(steps_per_second=0.3), np.zeros((0, 166, 3), np.uint8)  # 3 steps, at x = 56, 106 and 156
+    for value, reward in [(50, 0), (0, 0), (2, 1), (1, 0)]:
+        drawn = strip.below(frame, value, reward)
+    assert [26 + drawn[26:96, x, 0].argmax() for x in (106, 131)] == pytest.approx([26, 43], abs=1)
+    assert [drawn[102, x, 1] > 100 for x in (56, 106, 156)] == [False, True, False]

@@ -34,7 +34,7 @@ def test_every_id_of_the_papers_49_games_finds_its_games_file_with_the_papers_sc
         for env_id in (f"{game}NoFrameskip-v4", f"{game}-v0", f"ALE/{game}-v5"):
             file = config.our_config(None, env_id, {}, "")
             assert file.endswith(f"{game}.yml")
-            assert config.clean(config_files.block_for(file, env_id, True)).items() >= PAPER_SCHEDULE.items()
+            assert config.clean(config_files.block_for(file, env_id)).items() >= PAPER_SCHEDULE.items()
     assert config.our_config(None, "ALE/Tetris-v5", {}, "").endswith("atari.yml")
 
 
@@ -45,7 +45,7 @@ def test_each_block_of_a_preset_is_plain_zoo_yaml_that_needs_no_cleaning(preset)
 
 
 def test_the_paper_preset_has_the_papers_settings():
-    block = config_files.block_for(config_files.PRESETS["paper"], "PongNoFrameskip-v4", True)
+    block = config_files.block_for(config_files.PRESETS["paper"], "PongNoFrameskip-v4")
     rest = {"n_timesteps": 50e6, "optimizer": "nature_rmsprop", "learning_rate": 2.5e-4, "max_grad_norm": float("inf")}
     assert block.items() >= (PAPER_SCHEDULE | rest).items()
 
@@ -92,7 +92,7 @@ def test_a_bad_setting_is_refused_in_one_line_and_leaves_no_run(line, words, tmp
     [
         ("papr", "The presets are fast, paper"),
         ("lost.yml", "There is no file"),
-        ("fast", "no settings for CartPole-v1"),
+        ("paper2013", "no settings for CartPole-v1"),
     ],
 )
 def test_a_wrong_conf_is_refused(conf, words, tmp_path):

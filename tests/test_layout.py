@@ -4,9 +4,17 @@ from pathlib import Path
 from conftest import python
 
 PACKAGE = Path(__file__).parent.parent / "sb3_nature"
-PARTS = "settings protocol schedules losses networks policies optimizers wrappers vec_envs buffers"
-ROWS = ["errors system kernels reference", PARTS, "learning", "dqn arena", "runs", "checkpoints callbacks", "zoo"]
-ROW = {name: number for number, row in enumerate([*ROWS, "commands cli __init__ __main__"]) for name in row.split()}
+PARTS = "settings protocol schedules losses networks policies optimizers wrappers vec_envs buffers zips"
+ROWS = [
+    "errors system kernels reference shipped",
+    PARTS,
+    "learning",
+    "dqn arena",
+    "runs",
+    "checkpoints callbacks",
+    "zoo",
+]
+ROW = {name: number for number, row in enumerate([*ROWS, "commands api cli __init__ __main__"]) for name in row.split()}
 
 
 def imports():

@@ -25,7 +25,7 @@ def test_the_papers_rmsprop_follows_the_rule_worked_in_numpy(dtype, tolerance):
 
 @pytest.mark.parametrize("dtype", [th.float64, th.float32])
 def test_the_2013_presets_rmsprop_adds_its_constant_under_the_root(dtype):
-    block = config_files.block_for(config_files.PRESETS["paper2013"], "BreakoutNoFrameskip-v4", True)
+    block = config_files.block_for(config_files.PRESETS["paper2013"], "BreakoutNoFrameskip-v4")
     weight = th.nn.Parameter(th.zeros(2, dtype=dtype))
     optimizer = OPTIMIZERS[block["optimizer"]]([weight], block["learning_rate"], **block["optimizer_kwargs"])
     weight.grad = th.tensor([1e-4, 1.0], dtype=dtype)

@@ -11,10 +11,10 @@ from scipy import stats
 from sb3_nature import cli, reference
 from sb3_nature.callbacks.rolling import COLUMNS
 from sb3_nature.commands.report.aggregates import aggregate
-from sb3_nature.commands.report.figures import _draw_band
-from sb3_nature.commands.report.results import collect
 from sb3_nature.runs.folder import Run
 from sb3_nature.runs.logs import read_games
+from sb3_nature.runs.results import collect
+from sb3_nature.runs.seed_curves import _draw_band
 
 
 def fake_run(folder, game, score=None, seed=0, conf="paper", state="finished", error=None):
@@ -75,7 +75,7 @@ def test_an_evaluation_of_an_earlier_model_gives_way_to_the_training_score(tmp_p
 def test_the_mean_curve_does_not_swerve_to_the_seed_whose_last_game_ended_latest(tmp_path):
     fake_run(tmp_path, "Pong", 1)
     (fake_run(tmp_path, "Pong", 1, seed=1) / "rolling.csv").write_text(f"{COLUMNS}\n1,19,0,9,19,9,,,1,0\n")
-    _draw_band(axes := Figure().subplots(), collect(tmp_path)[0], "C0")
+    _draw_band(axes := Figure().subplots(), collect(tmp_path)[0], 0)
     assert axes.lines[0].get_xydata()[-1].tolist() == [20, (3 + 9) / 2]
 
 
@@ -139,3 +139,37 @@ def test_a_stock_runs_steps_follow_from_its_real_frame_skip(wrapper, steps, tmp_
     (run.folder / "0.monitor.csv").write_text("#{}\nr,l,t\n1,120,0.1\n")
     (run.params_folder / "config.yml").write_text(yaml.dump({"env_wrapper": [wrapper]}))
     assert read_games(run).step.tolist() == [steps]
+
+
+def seeds_of_two_settings(folder):
+    """Games end every 100 steps and 30 seconds, with these scores."""
+    scores = {("a", 0): [0, 2, 4, 6], ("a", 1): [2, 8, 8, 8], ("b", 0): [9, 0, 0, 0], ("b", 1): [1, 1, 1, 9]}
+    runs = []
+    for (conf, seed), games in scores.items():
+        runs.append(run := fake_run(folder / conf, "Pong", 0, seed=seed, conf=conf))
+        rows = [f"{n},{100 * n},{30 * n},{score},100,{score},,,0.1,0" for n, score in enumerate(games, 1)]
+        (run.folder / "rolling.csv").write_text("\n".join([COLUMNS, *rows, ""]))
+    return [str(run.folder) for run in runs]
+
+
+@pytest.mark.parametrize("given", ["study", "runs", "labelled runs"])
+def test_plot_draws_the_mean_of_each_settings_seeds_with_the_window_and_axis_asked_for(tmp_path, monkeypatch, given):
+    drawn, runs = [], seeds_of_two_settings(tmp_path)
+    monkeypatch.setattr("sb3_nature.commands.plot.save_figure", lambda figure, path: drawn.append(figure))
+    labels = ["A", "A", "B", "B"] if given == "labelled runs" else ["A", "B"]
+    sources = [str(tmp_path)] if given == "study" else runs
+    cli.main(["plot", *sources, "--window", "2", "--x", "minutes", "--labels", *labels])
+    first, second = (line.get_xydata() for line in drawn[0].axes[0].lines)
+    assert first[[0, -1]].tolist() == [[0.5, (0 + 2) / 2], [2, (5 + 8) / 2]]
+    assert second[[0, -1]].tolist() == [[0.5, (9 + 1) / 2], [2, (0 + 5) / 2]]
+    assert [text.get_text() for text in drawn[0].legends[0].texts] == [" A (2 seeds)", " B (2 seeds)"]
+
+
+def test_the_steps_to_a_target_need_a_full_window_and_a_seed_that_never_gets_there_is_the_slowest(tmp_path):
+    seeds_of_two_settings(tmp_path)
+    cli.main(["report", str(tmp_path), "--target", "5", "--window", "2"])
+    a, b = csv.DictReader((tmp_path / "summary.csv").read_text().splitlines())
+    assert (a["steps_to_target"], a["median_steps_to_target"]) == ("[400, 200]", "300.0")
+    assert (b["steps_to_target"], b["median_steps_to_target"]) == ("[None, 400]", "")
+    assert "1 of 2 reached it" in (tmp_path / "report.html").read_text()
+    assert {path.name for path in tmp_path.glob("*.png")} == {"report_curves.png", "report_games.png"}

@@ -127,9 +127,6 @@ def test_the_python_api_resumes_exactly_without_the_zoo(images, tmp_path):
     model, callbacks = start(tmp_path)
     model.learn(272, callbacks)
     model, callbacks = start(tmp_path)
-    with pytest.raises(CheckpointError, match="already holds a checkpoint"):
-        model.learn(320, callbacks)
-    model, callbacks = start(tmp_path)
     checkpoints.resume(model, tmp_path)
     model.learn(320 - model.num_timesteps, callbacks, reset_num_timesteps=False)
     assert th.equal(weights(model), weights(whole))

@@ -14,6 +14,7 @@ from conftest import python, wait_for, weights
 from sb3_nature import NatureDQN, checkpoints, cli
 from sb3_nature.commands.sweep.cluster import supervise
 from sb3_nature.commands.sweep.plan import make_plan
+from sb3_nature.runs.results import collect
 from sb3_nature.runs.study import Cell, add_cells
 
 SWEEP = ["-m", "sb3_nature", "sweep", "--env", "CartPole-v1", "--seeds", "0", "1", "-n", "16000", "--episodes", "3"]
@@ -99,6 +100,31 @@ def test_a_failing_cell_stops_no_other_and_a_second_sweep_skips_the_finished(tmp
         cli.main([*words, "--vary", "learning_rate", "1e-3"])
 
 
+@pytest.mark.slow
+def test_named_arms_train_with_their_settings_on_an_env_from_the_users_package(tmp_path):
+    entry = "gymnasium.envs.classic_control:CartPoleEnv"
+    (tmp_path / "my_envs.py").write_text(
+        f"import gymnasium\ngymnasium.register('Mine-v0', {entry!r}, max_episode_steps=5)"
+    )
+    words = ["--env", "Mine-v0", "--gym-packages", "my_envs", "--conf", "fast", "-n", 160, "--episodes", 2]
+    python(
+        "-m",
+        "sb3_nature",
+        "sweep",
+        *words,
+        "--arm",
+        "One",
+        "--arm",
+        "Two Q",
+        "double_q:true",
+        "gamma=5e-1",
+        cwd=tmp_path,
+    )
+    found = [(entry.setting, entry.scores, "double" in entry.algorithm) for entry in collect(tmp_path / "study")]
+    assert found == [("One", [5], False), ("Two Q", [5], True)]
+    assert NatureDQN.load(next(tmp_path.glob("study/Two*/*/dqn/*/Mine-v0.zip"))).gamma == 0.5
+
+
 def test_the_plan_is_the_product_of_its_axes():
     cells = make_plan(
         ["nature", "nips2013"], ["default", "paper", "fast"], [["target_network", "true", "false"]], range(5), None
@@ -113,10 +139,14 @@ def test_the_plan_is_the_product_of_its_axes():
     ("words", "message"),
     [
         (["--env", "PongNoFrameSkip-v4"], "The nearest is PongNoFrameskip-v4"),
-        (["--env", "CartPole-v1", "--conf", "default", "fast"], "no settings for CartPole-v1"),
+        (["--env", "CartPole-v1", "--conf", "default", "paper2013"], "no settings for CartPole-v1"),
         (["--env", "CartPole-v1", "--vary", "target_netwrk", "true"], "`target_network`"),
         (["--env", "CartPole-v1", "--vary", "gamma", "0.9", "9"], "`gamma: 9`"),
         (["--env", "CartPole-v1", "--vary", "gamma", "0.9", "--vary", "gamma", "0.5"], "given twice"),
+        (["--env", "CartPole-v1", "--arm", "DQN", "--arm", "Dueling", "dueling:true"], "`--conf paper` starts from"),
+        (["--env", "CartPole-v1", "--arm", "double_q:true"], "a name and then its settings"),
+        (["--env", "CartPole-v1", "--arm", "dqn", "--arm", "DQN", "gamma:0.5"], "Two arms"),
+        (["--env", "CartPole-v1", "--arm", "A", "gamma:0.5", "--vary", "gamma", "0.1"], "and in --vary"),
         (["--env", "CartPole-v1", "--vary", "buffer_size", "1e3", "1000"], "are the same settings"),
         (["--env", "CartPole-v1", "--vary", "priority_alpha", "0.3", "0.7"], "are the same settings"),
     ],

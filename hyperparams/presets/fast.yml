@@ -72,3 +72,44 @@ BreakoutNoFrameskip-v0: *Breakout
 Breakout-v4: *Breakout
 Breakout-v0: *Breakout
 ALE/Breakout-v5: *Breakout
+
+# Any other env with RGB screens.
+images:
+  <<: *fast
+  env_wrapper:
+    - sb3_nature.wrappers.GrayResizeCrop:
+        size: [84, 84]
+        crop: null
+  n_timesteps: 200_000
+  gamma: 0.99
+  n_steps: 12  # no frames are skipped, so a step is short
+  advantage_learning: 0.0
+  loss: huber  # rewards are not clipped
+  max_grad_norm: 10
+  learning_rate: lin_0.0005
+  optimizer_kwargs: {eps: 1.5e-4}
+
+# Any env whose observations are numbers.
+default: &numbers
+  policy: sb3_nature.policies.MlpPolicy
+  policy_kwargs: {net_arch: [128, 128]}
+  dueling: true
+  layer_norm: true
+  n_timesteps: 300_000
+  n_envs: 16
+  buffer_size: 100_000
+  learning_starts: 2000
+  batch_size: 128
+  train_freq: 16
+  gamma: 0.995
+  n_steps: 8
+  target_update_interval: 1000
+  exploration_final_eps: 0.02
+  exploration_steps: 30_000
+  loss: mse
+  learning_rate: lin_0.002
+
+# The same, for dictionaries and tuples of them.
+nested:
+  <<: *numbers
+  env_wrapper: gymnasium.wrappers.FlattenObservation

@@ -10,6 +10,7 @@ import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_nature import settings
+from sb3_nature.callbacks.folders import FolderCallback
 from sb3_nature.callbacks.periodic import PlayingCallback
 from sb3_nature.protocol import EVALUATION_EPSILON
 from sb3_nature.runs import names
@@ -17,13 +18,15 @@ from sb3_nature.runs.model_zips import plain_attributes
 from sb3_nature.system.files import Leniency, replacing, waiting_for
 
 
-class GameEvalCallback(PlayingCallback):
+class GameEvalCallback(PlayingCallback, FolderCallback):
     """Plays fresh, whole games, adds them to `evaluations.npz` and keeps the best model as `best_model.zip`.
 
     :param make_env: makes one env as the agent sees it, with its frame cap
     :param folder: the run folder
     :param eval_freq: in agent steps
     """
+
+    file = names.PERIODIC_EVALUATIONS
 
     def __init__(
         self,
@@ -38,8 +41,11 @@ class GameEvalCallback(PlayingCallback):
         self.folder = Path(folder)
         self.n_eval_episodes = settings.whole(1)("n_eval_episodes", n_eval_episodes)
         self.epsilon = epsilon
-        self.history: dict[str, list[Any]] = {"timesteps": [], "results": [], "ep_lengths": []}
         self._leniency = Leniency()
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self.history: dict[str, list[Any]] = {"timesteps": [], "results": [], "ep_lengths": []}
         self._best_here = -math.inf  # its zip may be waiting under another name
 
     def _best_score(self) -> float:

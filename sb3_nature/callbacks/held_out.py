@@ -8,6 +8,7 @@ import torch as th
 
 from sb3_nature.arena import Player
 from sb3_nature.buffers.base import ColumnReplayBuffer
+from sb3_nature.callbacks.folders import FolderCallback
 from sb3_nature.callbacks.periodic import PeriodicCallback
 from sb3_nature.runs import names
 from sb3_nature.system.files import Leniency, write_text
@@ -16,22 +17,26 @@ _N_STATES = 500
 _BATCH = 50
 
 
-class HeldOutQCallback(PeriodicCallback):
+class HeldOutQCallback(PeriodicCallback, FolderCallback):
     """Draws 500 states from the replay when the warm-up ends, and logs their mean max Q to `held_out_q.csv`.
 
     :param period: in agent steps
     """
 
+    file = names.HELD_OUT_Q
+
     def __init__(self, folder: Path | str, period: int = 10_000) -> None:
         super().__init__(period)
-        self.path = Path(folder) / names.HELD_OUT_Q
+        self.folder, self._leniency = Path(folder), Leniency()
+        self._start_over()
+
+    def _start_over(self) -> None:
         self.states: th.Tensor | None = None
         self.csv = "step,mean_max_q\n"
-        self._leniency = Leniency()
 
     def _write(self, patient: bool = False) -> None:
         with self._leniency:
-            write_text(self.path, self.csv, patient)
+            write_text(self.folder / self.file, self.csv, patient)
 
     def _on_training_start(self) -> None:
         self._write()

@@ -2,7 +2,6 @@
 
 import csv
 import gc
-import itertools
 import math
 import time
 from collections import deque
@@ -11,12 +10,14 @@ from statistics import fmean
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_nature import settings
+from sb3_nature.callbacks.folders import FolderCallback, set_aside
 from sb3_nature.checkpoints.env_state import monitor_file
 from sb3_nature.runs import names
+from sb3_nature.runs.folder import Run
 from sb3_nature.system.files import Leniency, append_text, write_text
+from sb3_nature.system.notebook import StatusLine, in_notebook
 from sb3_nature.vec_envs.access import game_of, map_envs
 from sb3_nature.vec_envs.scoring import Game, Scorekeeper
 
@@ -33,28 +34,31 @@ def _clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 
 
-class RollingStatsCallback(BaseCallback):
+class RollingStatsCallback(FolderCallback):
     """Logs a row per whole game, with its real score.
 
     :param folder: for `rolling.csv` and `curves.png`. By default that of the env's monitor file, which under the
-        zoo is the run folder; with neither, no file is written. An earlier run's log there is renamed, not lost.
+        zoo is the run folder; with neither, no file is written. An earlier run's files move to `earlier_N/`.
     :param window: games in the rolling means
-    :param print_seconds: between progress lines
+    :param print_seconds: between progress lines: 10 by default, and 2 in a notebook, where one line is updated
     :param plot_seconds: the longest time between two drawings of `curves.png`
     :param verbose: 0 prints nothing
     """
+
+    file = names.ROLLING
 
     def __init__(
         self,
         folder: Path | str | None = None,
         window: int = 100,
-        print_seconds: float = 10,
+        print_seconds: float | None = None,
         plot_seconds: float = 120,
         verbose: int = 1,
     ) -> None:
         super().__init__(verbose)
         self.folder = None if folder is None else Path(folder)
         self.window = settings.whole(1)("window", window)
+        print_seconds = (2 if in_notebook() else 10) if print_seconds is None else print_seconds
         self.print_seconds = settings.number(0)("print_seconds", print_seconds)
         self.plot_seconds = settings.number(0)("plot_seconds", plot_seconds)
         self._restored: dict[str, Any] | None = None
@@ -69,8 +73,16 @@ class RollingStatsCallback(BaseCallback):
         self.losses: deque[float] = deque(maxlen=self.window)
         self._loss_sum, self._loss_count, self._seconds_before = 0.0, 0, 0.0
 
-    def _on_training_start(self) -> None:
+    def _init_callback(self) -> None:
         self.folder = self.folder or map_envs(self.training_env, _monitor_folder)[0]
+        super()._init_callback()
+
+    def _goes_on(self) -> bool:
+        """The log itself says so, also for a model that was loaded from a zip."""
+        return 0 < self.model.num_timesteps >= Run(self.folder, "").last_logged_step()
+
+    def _on_training_start(self) -> None:
+        self._line = StatusLine()
         state, self._restored = self._restored, None
         if self.num_timesteps == 0:
             self._start_over()
@@ -93,9 +105,8 @@ class RollingStatsCallback(BaseCallback):
         if restored:
             write_text(path, restored.decode())
         rows = list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())) if path.exists() else []
-        if rows and int(rows[-1]["step"]) > self.num_timesteps:
-            spare = (path.with_suffix(f".{number}.csv") for number in itertools.count(1))
-            path.rename(next(name for name in spare if not name.exists()))
+        if rows and int(rows[-1]["step"]) > self.num_timesteps:  # resumed from a checkpoint that has no log
+            set_aside(path.parent, only=path.name)
             rows = []
         if not rows:
             return write_text(path, COLUMNS + "\n")
@@ -175,7 +186,7 @@ class RollingStatsCallback(BaseCallback):
             f"replay {buffer.size() * buffer.n_envs if buffer else 0:,}",
             f"left {_clock(max(self.model._total_timesteps - step, 0) / speed)}",
         ]
-        print(" | ".join(parts), flush=True)
+        self._line.show(" | ".join(parts))
 
     def _plot(self) -> None:
         if self.folder is None or not self.games:

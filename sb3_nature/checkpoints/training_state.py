@@ -110,7 +110,7 @@ def write_checkpoint(model: NatureDQN, folder: Path) -> None:
 
 def read_checkpoint(folder: Path | str) -> dict[str, Any]:
     """Return the run folder's checkpoint, checked in full."""
-    return archive.read(Path(folder) / names.CHECKPOINT)
+    return {**archive.read(Path(folder) / names.CHECKPOINT), "folder": Path(folder).resolve()}
 
 
 def drop_replay(folder: Path) -> None:
@@ -165,7 +165,7 @@ def restore(model: NatureDQN, checkpoint: dict[str, Any], renewed: Collection[st
         restore_own_state(model, checkpoint["own"], but=renewed)
     model.ep_info_buffer = deque(checkpoint["recent_episodes"], maxlen=model._stats_window_size)
     model.ep_success_buffer = deque(maxlen=model._stats_window_size)
-    model.callback_states = checkpoint["callbacks"]
+    model.callback_states, model.restored_from = checkpoint["callbacks"], checkpoint["folder"]
     if not restore_vec_env(model.env, checkpoint["env"]):
         print("This env cannot be put back in the middle of a game, so new games start.")
         model._last_obs = None

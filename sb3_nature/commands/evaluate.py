@@ -1,5 +1,6 @@
 """`sb3-nature evaluate`: a run's score by the paper's protocol."""
 
+from collections.abc import Callable
 from contextlib import closing
 from statistics import fmean, pstdev
 from typing import Any
@@ -11,6 +12,7 @@ from sb3_nature.arena import Arena
 from sb3_nature.protocol import STEP_CAP
 from sb3_nature.runs import names
 from sb3_nature.runs.folder import Run
+from sb3_nature.runs.loose import ZipRun
 from sb3_nature.runs.scores import GAMES, weights_checksum, write_evaluation
 from sb3_nature.vec_envs.scoring import Game
 from sb3_nature.zoo.agents import Agent, load_agent
@@ -29,7 +31,7 @@ def _play(agent: Agent, episodes: int, seed: int, epsilon: float) -> list[Game]:
                 bar.update(finished - bar.n)
             return True
 
-        return arena.play(agent.model, episodes, epsilon, [seed], watch) or []
+        return arena.play(agent.player, episodes, epsilon, [seed], watch) or []
 
 
 def evaluate(
@@ -39,12 +41,14 @@ def evaluate(
     best: bool = False,
     epsilon: float | None = None,
     enough_games: int = GAMES,
+    make_env: Callable[..., Any] | None = None,
 ) -> dict[str, Any]:
     """Play whole games, print the result, write it to the run's folder, and return it.
 
     :param enough_games: the fewest that make the run's score
+    :param make_env: in place of the env that the run describes
     """
-    checksum, agent = weights_checksum(run.model(best)), load_agent(run, best)
+    checksum, agent = weights_checksum(run.model(best)), load_agent(run, best, make_env)
     epsilon = agent.epsilon if epsilon is None else epsilon
     games = _play(agent, episodes, seed, epsilon)
     scores = [game.score for game in games]
@@ -70,8 +74,8 @@ def evaluate(
         print(f"  {capped} of the games reached {STEP_CAP:,} steps, where games with no time limit are stopped")
     if not agent.model._n_updates:
         print("  This model has learned nothing: its run ended before the first update.")
-    print(f"Wrote {run.folder / names.EVALUATION}")
-    if not (is_score and standard):
+    print(f"Wrote {run.file(names.EVALUATION)}")
+    if not (is_score and standard) and not isinstance(run, ZipRun):
         rule = f"of the last model at epsilon {agent.epsilon:g}, with at least {enough_games} games"
         print(f"Reports do not use this. A run's score is its first evaluation {rule}, or a later one with more.")
     return result

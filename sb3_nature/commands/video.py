@@ -13,7 +13,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from tqdm import tqdm
 
 from sb3_nature.arena import Lane, Player
-from sb3_nature.commands.video_panel import Panel, enlarged
+from sb3_nature.commands.saliency import overlaid, rows_seen, saliency
+from sb3_nature.commands.video_panel import Panel, ValueStrip, enlarged
 from sb3_nature.errors import UserError
 from sb3_nature.protocol import FRAMES_PER_SECOND
 from sb3_nature.system.files import replacing
@@ -22,31 +23,34 @@ from sb3_nature.vec_envs.scoring import Game
 from sb3_nature.zoo.agents import Agent
 
 
-def free_name(folder: Path) -> Path:
-    names = (folder / f"video{f'_{number}' if number > 1 else ''}.mp4" for number in itertools.count(1))
-    return next(name for name in names if not name.exists())
-
-
 class _Recording:
     """The frames of one game, one per step. Once they are all drawn, `game` is its result."""
 
-    def __init__(self, agent: Agent, env: VecEnv, seed: int, panel: bool) -> None:
-        self.agent, self.env, self.seed = agent, env, seed
+    def __init__(self, agent: Agent, env: VecEnv, seed: int, panel: bool, salient: bool) -> None:
+        self.env, self.seed, self._salient = env, seed, salient
+        self.fps, self._player = _steps_per_second(agent, env), Player(agent.player, agent.epsilon)
         self.game: Game | None = None
-        count = agent.model.q_net.action_space.n
+        if salient and len(env.observation_space.shape or ()) != 3:
+            raise UserError("Saliency colours the pixels that the agent sees, and this one sees none. Leave it out.")
+        self._rows = rows_seen(env) if salient else None
+        count = self._player.network.action_space.n
         names = env.env_method("get_action_meanings")[0] if agent.atari else [f"action {n}" for n in range(count)]
-        self._panel = Panel(names) if panel else None
+        self._panel = Panel(names) if panel or (salient and not self._rows) else None
+        self._strip = ValueStrip(self.fps)
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        lane, player = Lane(self.env, [0], [self.seed]), Player(self.agent.model, self.agent.epsilon)
+        lane, player = Lane(self.env, [0], [self.seed]), self._player
         with player.playing([self.seed]):
             while self.game is None:
-                action, screen = int(player.actions([lane])[0]), enlarged(np.asarray(self.env.render()))
-                yield (
-                    self._panel.beside(screen, lane.obs, player.q_values(lane.obs)[0], action)
-                    if self._panel
-                    else screen
-                )
+                action, frame = int(player.actions([lane])[0]), enlarged(np.asarray(self.env.render()))
+                heat = saliency(player.network, lane.obs) if self._salient else None
+                if heat is not None and self._rows:
+                    frame = overlaid(frame, heat, self._rows)
+                if self._panel:
+                    q = player.q_values(lane.obs)[0]
+                    frame = self._panel.beside(frame, lane.obs, q, action, heat)
+                    frame = self._strip.below(frame, float(q.max()), lane.reward)
+                yield frame
                 self.game = next((game for _, game in lane.step(action)), None)
 
 
@@ -88,21 +92,26 @@ def _ffmpeg(*words: str | Path) -> None:
         raise OSError(result.stderr)
 
 
-def record(agent: Agent, path: Path, seed: int = 0, panel: bool = False, seconds: float | None = None) -> Game | None:
+def record(
+    agent: Agent, path: Path, seed: int = 0, panel: bool = False, seconds: float | None = None, salient: bool = False
+) -> Game | None:
     """Write one game, and return it, or None if `seconds` cut it short.
 
     :param path: ends in `.mp4` or `.gif`
-    :param panel: show the agent's image and its Q-values beside the game
+    :param panel: show the agent's image and its Q-values beside the game, and the value over time below
+    :param salient: colour the pixels on which the value depends most
     """
     kind = path.suffix.lower().lstrip(".")
     if kind not in ("mp4", "gif"):
         raise UserError(f"Cannot write {path}: end its name in .mp4 or .gif.")
     env = play_real_games(as_agent_sees(agent.make_env(render_mode="rgb_array")))
-    recording, fps = _Recording(agent, env, seed, panel), _steps_per_second(agent, env)
-    frames = itertools.islice(recording, None if seconds is None else max(round(seconds * fps), 1))
+    if "rgb_array" not in env.metadata.get("render_modes", ()):
+        raise UserError("This env draws no pictures. Give it a `render` for the mode rgb_array, listed in `metadata`.")
+    recording = _Recording(agent, env, seed, panel, salient)
+    frames = itertools.islice(recording, None if seconds is None else max(round(seconds * recording.fps), 1))
     with closing(env), tempfile.TemporaryDirectory() as work, replacing(path.absolute()) as scratch:
         stream, palette = Path(work, "game.mkv" if kind == "gif" else "game.mp4"), Path(work, "palette.png")
-        _encode(frames, stream, fps, lossless=kind == "gif")
+        _encode(frames, stream, recording.fps, lossless=kind == "gif")
         if kind == "gif":  # in two passes, because in one ffmpeg holds every frame in memory
             _ffmpeg("-i", stream, "-vf", "palettegen", palette)
             _ffmpeg("-i", stream, "-i", palette, "-lavfi", "paletteuse=dither=none", "-f", "gif", scratch)

@@ -49,6 +49,14 @@ def read_json(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not valid JSON ({error}). Restore or delete it.") from error
 
 
+def is_zoo_folder(folder: Path) -> bool:
+    return any(folder.glob("*/args.yml"))
+
+
+def read_settings(text: bytes | str, source: Path) -> Any:
+    return load_yaml(text, str(source), _ArgsLoader)
+
+
 class Run:
     """A folder such as `logs/dqn/SeaquestNoFrameskip-v4_1`. It may have been moved or renamed.
 
@@ -59,12 +67,15 @@ class Run:
         self.folder = Path(folder)
         if env_name is None:
             if not self.folder.is_dir():
-                raise UserError(f"{self.folder} is not a folder. Give a run folder, such as logs/dqn/CartPole-v1_1.")
+                raise UserError(
+                    f"{self.folder} is not a folder or a zip. Give a run folder, such as logs/dqn/CartPole-v1_1."
+                )
             if (args := next(self.folder.glob("*/args.yml"), None)) is None:
                 inside = Run.all_under(self.folder)
                 example = inside[-1].folder if inside else "logs/dqn/CartPole-v1_1"
                 raise UserError(
-                    f"{self.folder} is not a run: it has no */args.yml. Give a run folder, such as {example}."
+                    f"{self.folder} is not a run: it has no */args.yml, log or model. "
+                    f"Give a run folder, such as {example}."
                 )
             env_name = args.parent.name
         self.params_folder = self.folder / env_name
@@ -76,19 +87,11 @@ class Run:
         files = (file for depth in range(1, 6) for file in sorted(root.glob("*/" * depth + "args.yml")))
         return [cls(file.parent.parent, file.parent.name) for file in files]
 
-    @classmethod
-    def newest(cls, root: Path = Path("logs")) -> Run:
-        """Return the DQN run that was started last."""
-        runs = [run for run in cls.all_under(root) if run.args.get("algo") == "dqn"]
-        if not runs:
-            raise UserError(f"There is no DQN run under {root}/. Give a run folder, or train one first.")
-        return max(runs, key=lambda run: (run.params_folder / "args.yml").stat().st_mtime_ns)
-
     @cached_property
     def args(self) -> dict[str, Any]:
         """The zoo's command-line arguments."""
         path = self.params_folder / "args.yml"
-        args = load_yaml(path.read_bytes(), str(path), _ArgsLoader)
+        args = read_settings(path.read_bytes(), path)
         if not isinstance(args, dict) or "env" not in args:
             raise UserError(f"{path} is damaged: it names no env.")
         return args
@@ -97,7 +100,7 @@ class Run:
     def settings(self) -> dict[str, Any]:
         """The run's record of its settings, to read. Classes stand as their names."""
         path = self.params_folder / "config.yml"
-        found = load_yaml(path.read_bytes(), str(path), _ArgsLoader) if path.exists() else {}
+        found = read_settings(path.read_bytes(), path) if path.exists() else {}
         if not isinstance(found, dict):
             raise UserError(f"{path} is damaged: it has no settings.")
         return found
@@ -115,6 +118,19 @@ class Run:
     @property
     def game(self) -> str:
         return game_name(self.env_id)
+
+    @property
+    def location(self) -> Path:
+        """What a user gives to name this run."""
+        return self.folder
+
+    @property
+    def name(self) -> str:
+        return self.folder.resolve().name
+
+    def file(self, name: str) -> Path:
+        """Return where a command puts, or finds, a result of this run."""
+        return self.folder / name
 
     def model(self, best: bool = False) -> Path:
         path = self.folder / names.BEST_MODEL if best else self.model_zip

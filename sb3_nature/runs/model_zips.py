@@ -12,7 +12,8 @@ def plain_attributes(path: Path | str) -> dict[str, Any]:
     """Return the attributes in a model's zip. Those that SB3 pickled stay encoded."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return json.loads(archive.read("data"))
+            data = json.loads(archive.read("data"))
+        return {name: each.get("with_sb3_nature", each) if type(each) is dict else each for name, each in data.items()}
     except (zipfile.BadZipFile, KeyError, ValueError) as error:
         raise UserError(f"{path} is not a whole SB3 model ({error}). Use another zip, or resume the run.") from error
 

@@ -9,8 +9,11 @@ SCORE = "score.json"
 STATUS = "run.json"
 LOCK = ".lock"
 CHECKPOINT = "checkpoint/state.npz"
+LAST_MODEL = "last_model.zip"  # outside the zoo, which names it after the env
+EARLIER = "earlier_"  # and a number: the folder of a run that a later one has taken the place of
 STUDY = "sweep.json"  # in a sweep's folder
 # These are the zoo's, in its formats.
 PERIODIC_EVALUATIONS = "evaluations.npz"
 BEST_MODEL = "best_model.zip"
+NORMALIZATION = "vecnormalize.pkl"
 REPLAY_PICKLE = "replay_buffer.pkl"

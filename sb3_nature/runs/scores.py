@@ -22,7 +22,7 @@ def weights_checksum(model_zip: Path) -> int | None:
 
 def _of_release_0_4(run: Run) -> dict[str, Any]:
     """Those had only `evaluation.json`, whatever its protocol. A sweep's had as many games as the sweep asked for."""
-    result = read_json(run.folder / names.EVALUATION)
+    result = read_json(run.file(names.EVALUATION))
     in_study = any((parent / names.STUDY).exists() for parent in run.folder.resolve().parents[3:4])
     epsilon = EVALUATION_EPSILON if run.is_atari else 0.0
     standard = (
@@ -34,7 +34,7 @@ def _of_release_0_4(run: Run) -> dict[str, Any]:
 
 def read_score(run: Run) -> dict[str, Any]:
     """Return the evaluation that is the run's score, or nothing if there is none of the model as it is now."""
-    result, steps = read_json(run.folder / names.SCORE) or _of_release_0_4(run), run.status().get("steps")
+    result, steps = read_json(run.file(names.SCORE)) or _of_release_0_4(run), run.status().get("steps")
     if "weights_checksum" in result and (now := weights_checksum(run.model_zip)) is not None:
         return result if result["weights_checksum"] == now else {}
     return {} if steps and result.get("run_steps", steps) != steps else result
@@ -50,5 +50,5 @@ def write_evaluation(run: Run, result: dict[str, Any], standard: bool) -> bool:
         score = result
     for name, content in ((names.SCORE, score), (names.EVALUATION, result)):
         if content:
-            write_text(run.folder / name, json.dumps(content, indent=1) + "\n")
+            write_text(run.file(name), json.dumps(content, indent=1) + "\n")
     return becomes_score or score.get("scores") == result["scores"]

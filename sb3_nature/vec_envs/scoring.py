@@ -43,6 +43,8 @@ class Scorekeeper:
 
     def _score(self, env: int, info: dict[str, Any]) -> float | None:
         """Return the game's score, or None if only a life has ended."""
-        if self._ours:
-            return info.get("game_score")
-        return info.get("episode", {}).get("r") if self._monitored else self.rewards[env]
+        if self._ours:  # a time limit outside our wrapper ends the game too
+            return info.get("game_score", info.get("score_so_far") if info.get("TimeLimit.truncated") else None)
+        if self._monitored and ("episode" in info or "lives" in info):
+            return info.get("episode", {}).get("r")
+        return self.rewards[env]  # there is no monitor, or a wrapper outside it has ended the game

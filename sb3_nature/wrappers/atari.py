@@ -77,6 +77,19 @@ class NatureAtari(TrainingRewardWrapper):
             env = StickyActionEnv(env, sticky)
         super().__init__(env)
 
+        gym.utils.RecordConstructorArgs.__init__(
+            self,
+            noop_max=noop_max,
+            frame_skip=frame_skip,
+            screen_size=screen_size,
+            terminal_on_life_loss=terminal_on_life_loss,
+            clip_reward=clip_reward,
+            action_repeat_probability=0.0,  # the wrapper below does that
+            crop=crop,
+            max_pool=max_pool,
+            fire_on_reset=fire_on_reset,
+        )
+
         actions = atari.get_action_meanings()
         self.noop_max = settings.whole(0, 1000)("noop_max", noop_max) if actions[0] == "NOOP" else 0
         self.frame_skip = settings.whole(1, 60)("frame_skip", frame_skip)
@@ -162,6 +175,7 @@ class NatureAtari(TrainingRewardWrapper):
         # Q*bert shows no lives for some frames before it ends; that ending must not be counted twice.
         lost = self.training and self.terminal_on_life_loss and 0 < self._info["lives"] < lives
         self._life_lost = lost and not self._game_over
+        self._info["score_so_far"] = self._score
         if self._game_over:
             self._info["game_score"] = self._score
         if self.training and self.clip_reward:

@@ -13,10 +13,10 @@ def layers(env: gym.Env) -> list[gym.Env]:
     return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-class TrainingRewardWrapper(gym.Wrapper):
+class TrainingRewardWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Base of the wrappers whose rewards or episodes are for learning, and differ from the game's.
 
-    The last step of each whole game carries its real score as `info["game_score"]`.
+    Each step carries the real score as `info["score_so_far"]`, and a whole game's last also as `info["game_score"]`.
     """
 
     def __init__(self, env: gym.Env) -> None:

@@ -22,6 +22,7 @@ class MountainCarShaping(TrainingRewardWrapper):
         if not isinstance(env.unwrapped, MountainCarEnv):
             raise UserError(f"MountainCarShaping needs MountainCar-v0, not {env.unwrapped}. Remove the wrapper.")
         super().__init__(env)
+        gym.utils.RecordConstructorArgs.__init__(self, flag_bonus=flag_bonus)
         self.flag_bonus = settings.number()("flag_bonus", flag_bonus)
         self._score = 0.0
 
@@ -32,6 +33,7 @@ class MountainCarShaping(TrainingRewardWrapper):
     def step(self, action: int) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._score += float(reward)
+        info["score_so_far"] = self._score
         if terminated or truncated:
             info["game_score"] = self._score
         if self.training:

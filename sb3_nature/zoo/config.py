@@ -6,7 +6,6 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import rl_zoo3
 from stable_baselines3 import DQN
 from stable_baselines3.common.policies import BasePolicy
@@ -163,10 +162,6 @@ def clean(block: dict[str, Any], whole_block: bool = True) -> dict[str, Any]:
     return cleaned if whole_block else cleaned | empty
 
 
-def is_atari(env_id: str) -> bool:
-    return "AtariEnv" in str(gym.spec(env_id).entry_point)
-
-
 def _names_our_parts(source: str, env_id: str, params: dict[str, Any]) -> bool:
     if source.lower().endswith((".yml", ".yaml", ".py")):
         if not Path(source).is_file():
@@ -175,14 +170,14 @@ def _names_our_parts(source: str, env_id: str, params: dict[str, Any]) -> bool:
         text = Path(source).read_bytes().replace(b"\0", b"").decode(errors="ignore") + str(params)
         if not any(word in text for word in ("sb3_nature", *_OUR_KEYS)):
             if not source.endswith(".py"):  # the zoo would answer a missing block with a traceback
-                config_files.block_for(source, env_id, is_atari(env_id))
+                config_files.block_for(source, env_id)
             return False
     elif "/" in source or importlib.util.find_spec(source.partition(".")[0]) is None:
         raise UserError(
             f"`-conf {source}` is no preset, .yml or .py file, or module. "
             f"The presets are {', '.join(config_files.PRESETS)}."
         )
-    return _is_our_block({**config_files.block_for(source, env_id, is_atari(env_id)), **params})
+    return _is_our_block({**config_files.block_for(source, env_id), **params})
 
 
 def _is_our_block(block: dict[str, Any]) -> bool:
@@ -197,7 +192,7 @@ def our_config(config: str | None, env_id: str, params: dict[str, Any], trained_
         return config if _names_our_parts(config, env_id, params) else None
     if trained_agent and not is_ours(trained_agent):
         return None  # it has learned on the zoo's image, not on ours
-    file = config_files.default_file(game_name(env_id), is_atari(env_id))
-    if file is not None and config_files.find_block(config_files.read_config(str(file)), env_id, is_atari(env_id)):
+    file = config_files.default_file(game_name(env_id), config_files.is_atari(env_id))
+    if file is not None and config_files.find_block(config_files.read_config(str(file)), env_id):
         return str(file)
     return str(ZOO_FILE) if trained_agent or _is_our_block(params) else None

@@ -78,10 +78,10 @@ class Continuation:
 def _image_for_game(model_zip: Path, earlier: Record, env_id: str) -> Record:
     """Return the wrappers of the new game's file, if the model had those of its own game's: each has its own crop."""
     game = plain_attributes(model_zip).get("game")
-    if not (game and config.is_atari(env_id)):
+    if not (game and config_files.is_atari(env_id)):
         return {}
     old, new = (
-        config_files.block_for(str(config_files.default_file(each, True)), f"{each}NoFrameskip-v4", True)["env_wrapper"]
+        config_files.block_for(str(config_files.default_file(each, True)), f"{each}NoFrameskip-v4")["env_wrapper"]
         for each in (game, game_name(env_id))
     )
     if earlier.get("env_wrapper") == old:

@@ -4,14 +4,17 @@ import errno
 import sys
 from contextlib import suppress
 
-from sb3_nature.errors import RunStopped
+from sb3_nature.errors import Interrupted, RunStopped
 from sb3_nature.runs import names
 from sb3_nature.runs.folder import Run, command_line
+from sb3_nature.system.notebook import in_notebook
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def watch_command(run: Run, env_id: str, packages: list[str] | None) -> str:
+    if in_notebook():
+        return f"sb3_nature.Run({str(run.folder)!r}).video()"
     stem, _, number = run.folder.name.rpartition("_")
     if stem != run.params_folder.name or not number.isdigit() or run.folder.parent.name != "dqn":
         return command_line("sb3-nature", "video", run.folder)  # `enjoy` finds only folders named in the zoo's way
@@ -22,12 +25,14 @@ def watch_command(run: Run, env_id: str, packages: list[str] | None) -> str:
 def record_early_end(run: Run, step: int, error: BaseException, watch: str) -> None:
     """Note in `run.json` why training ended, and tell the user how to go on."""
     resume = command_line("sb3-nature", "resume", run.folder)
+    if in_notebook():
+        resume = f"sb3_nature.Run({str(run.folder)!r}).resume()"
     status = {"state": "stopped"}
     if not isinstance(error, RunStopped | KeyboardInterrupt):
         status = {"state": "failed", "error": str(error) or type(error).__name__}
     with suppress(OSError):  # the disk may be what failed
         run.set_status(steps=step, **status)
-    if isinstance(error, RunStopped):
+    if isinstance(error, RunStopped | Interrupted):
         print(f"Stopped at step {step:,}. To watch it:\n  {watch}\nTo go on:\n  {resume}")
     elif (run.folder / names.CHECKPOINT).exists():
         print(f"The last checkpoint is kept. To go on from it:\n  {resume}", file=sys.stderr)

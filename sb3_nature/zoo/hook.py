@@ -1,4 +1,4 @@
-"""The five places where the zoo is changed. Each passes on to the zoo's own code whatever is not ours."""
+"""The six places where the zoo is changed. Each passes on to the zoo's own code whatever is not ours."""
 
 import argparse
 import importlib
@@ -92,7 +92,27 @@ def _read_params_as_yaml_too() -> None:
     rl_zoo3.utils.StoreDict.__call__ = store_leniently  # type: ignore[assignment, method-assign]
 
 
+def _find_agents_without_a_folder() -> None:
+    find = rl_zoo3.utils.get_model_path
+
+    def find_ours_first(exp_id: int, folder: str, algo: str, env_name: Any, *args: Any, **kwargs: Any) -> Any:
+        from sb3_nature.zoo import enjoying
+
+        if algo != "dqn" or not enjoying.names_no_folder(folder):
+            return find(exp_id, folder, algo, env_name, *args, **kwargs)
+        with one_line_errors():
+            exp_id, folder = enjoying.choose(env_name, exp_id)
+            try:
+                prefix, *paths = find(exp_id, folder, "" if exp_id < 0 else algo, env_name, *args, **kwargs)
+            except ValueError as error:  # the zoo would answer it with a download
+                raise UserError(f"{error}.") from error
+        return prefix.replace(f"--{env_name}", f"-dqn-{env_name}"), *paths
+
+    rl_zoo3.utils.get_model_path = find_ours_first  # type: ignore[assignment]
+
+
 def install() -> None:
+    _find_agents_without_a_folder()
     rl_zoo3.utils.ALGOS["dqn"] = ZooDQN
     _read_params_as_yaml_too()
     # Only `create_test_env` uses this name there, for `enjoy` and `record_video`.

@@ -22,13 +22,14 @@ from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_nature import callbacks, settings
+from sb3_nature.callbacks.checkpoint import save_for_playing
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import ReplayTooLarge, UserError, one_line_errors
 from sb3_nature.protocol import EVALUATION_EPSILON, FRAME_CAP
 from sb3_nature.runs import names
 from sb3_nature.runs.folder import Run
 from sb3_nature.system.console import outliving_readers
-from sb3_nature.system.files import naming_failures, replacing
+from sb3_nature.system.files import naming_failures
 from sb3_nature.system.machine import allowed_threads
 from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 from sb3_nature.vec_envs.access import play_real_games
@@ -73,7 +74,7 @@ class NatureManager(ExperimentManager):
         env_id = self.env_name.gym_id
         found = config.our_config(self._given_config, env_id, self.custom_hyperparams or {}, self.trained_agent)
         self.config = found or self.config
-        return config_files.block_for(self.config, env_id, self._is_atari)
+        return config_files.block_for(self.config, env_id, self._changes().get("env_kwargs"))
 
     def _changes(self) -> Record:
         """Return the settings that the command's options give."""
@@ -120,20 +121,25 @@ class NatureManager(ExperimentManager):
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
         own = {name: hyperparams.pop(name, settings.RUN[name].default) for name in (*settings.CALLBACKS, "fine_tune")}
         self._run_options, algorithm = own, settings.import_class("algorithm", hyperparams.pop("algorithm", NatureDQN))
+        spread = self._spreads_envs(hyperparams)
         with self._with(verbose=0):
             hyperparams, *rest = super()._preprocess_hyperparams(hyperparams)
         quicker: dict[Any, Any] = {
             SubprocVecEnv: ParallelVecEnv,
-            DummyVecEnv: ParallelVecEnv if self._spreads_envs() else SerialVecEnv,
+            DummyVecEnv: ParallelVecEnv if spread else SerialVecEnv,
         }
         self.vec_env_class = quicker.get(self.vec_env_class, self.vec_env_class)
         return {**hyperparams, "algorithm": algorithm}, *rest
 
-    def _spreads_envs(self) -> bool:
-        """Return whether emulating in several processes would repay the messages to them."""
+    def _spreads_envs(self, block: Record) -> bool:
+        """Return whether stepping the envs in several processes would repay the messages to them."""
+        draws_screens, n_envs = (
+            self._is_atari or "GrayResizeCrop" in str(block.get("env_wrapper")),
+            block.get("n_envs", 1),
+        )
         if get_device(self.device).type == "cuda":  # the cores have nothing else to do
-            return self._is_atari and self.n_envs > 1
-        return self._is_atari and self.n_envs >= ENVS_WORTH_SPREADING and allowed_threads() > 1
+            return draws_screens and n_envs > 1
+        return draws_screens and n_envs >= ENVS_WORTH_SPREADING and allowed_threads() > 1
 
     def _use_folder(self, folder: Path, wait_seconds: float = 0) -> None:
         self.run = Run(folder, self.env_name)
@@ -248,11 +254,7 @@ class NatureManager(ExperimentManager):
         return model
 
     def _save_model(self, model: NatureDQN) -> None:
-        """Save what `enjoy` loads."""
-        model.save(self.run.model_zip)
-        if (normalizer := model.get_vec_normalize_env()) is not None:
-            with replacing(self.run.params_folder / "vecnormalize.pkl") as scratch:
-                normalizer.save(str(scratch))
+        save_for_playing(model, self.run.model_zip, self.run.params_folder)
 
     def _watch_command(self) -> str:
         return ending.watch_command(self.run, self.env_name.gym_id, getattr(self.args, "gym_packages", None))

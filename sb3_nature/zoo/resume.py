@@ -1,7 +1,6 @@
 """`sb3-nature resume`: the zoo's run again, in its own folder, from its checkpoint."""
 
 import argparse
-import importlib
 from collections import OrderedDict
 from functools import partial
 from typing import Any
@@ -19,7 +18,7 @@ from sb3_nature.runs import names
 from sb3_nature.runs.folder import Run, command_line
 from sb3_nature.system.files import remove_partial_files, write_text
 from sb3_nature.system.yaml_text import load_yaml
-from sb3_nature.zoo import config, record
+from sb3_nature.zoo import config, config_files, record
 from sb3_nature.zoo.continuing import OF_THE_ENV
 from sb3_nature.zoo.hook import ZooDQN
 from sb3_nature.zoo.manager import NatureManager
@@ -146,8 +145,7 @@ def resume(run: Run, total_steps: int | None = None, device: str | None = None, 
     args_file = run.params_folder / "args.yml"
     args = argparse.Namespace(**load_yaml(args_file.read_bytes(), str(args_file), yaml.UnsafeLoader))
     args.device = device or args.device
-    for package in args.gym_packages:
-        importlib.import_module(package)
+    config_files.import_packages(args.gym_packages)
     manager = ResumingManager(run, args, total_steps or status.get("planned_steps"))
     try:
         # Checked in full before an env is made: making one empties the run's monitor file.

@@ -1,4 +1,4 @@
-"""Writing `report.html` and `summary.csv`."""
+"""Writing `report.html`, `summary.csv` and the figures."""
 
 import base64
 import csv
@@ -11,12 +11,15 @@ import jinja2
 from sb3_nature import reference
 from sb3_nature.commands.report import figures
 from sb3_nature.commands.report.aggregates import HUMAN_LEVEL, aggregate
-from sb3_nature.commands.report.results import Entry, collect
+from sb3_nature.runs.curves import save_figure
+from sb3_nature.runs.logs import WINDOW
+from sb3_nature.runs.results import Entry, collect
+from sb3_nature.runs.seed_curves import seed_curves
 from sb3_nature.system.files import write_text
 
 _COLUMNS = (
     "env,setting,seeds,mean,std,human_normalized,score_source,paper_random,paper_human,paper_dqn,scores,left_out,"
-    "steps,protocol,algorithm"
+    "steps,protocol,algorithm,target,steps_to_target,median_steps_to_target"
 )
 
 
@@ -25,7 +28,7 @@ def _as_text(name: str) -> str:
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) or name.startswith(("\t", "\r")) else name
 
 
-def _summary(entries: list[Entry]) -> str:
+def _summary(entries: list[Entry], target: float | None) -> str:
     writer = csv.writer(text := io.StringIO())
     writer.writerow(_COLUMNS.split(","))
     for entry in entries:
@@ -39,15 +42,30 @@ def _summary(entries: list[Entry]) -> str:
                 str(entry.scores),
                 _as_text("; ".join(f"{result.name} ({result.state})" for result in entry.left_out)),
                 *(str(entry.steps), entry.protocol, _as_text(entry.algorithm)),
+                *(
+                    (target, str(entry.steps_to_target), entry.median_steps_to_target)
+                    if target is not None
+                    else [None] * 3
+                ),
             ]
         )
     return text.getvalue()
 
 
-def write_report(folder: Path) -> tuple[Path, Path]:
-    """Write the page and the table into `folder`, and return their paths."""
-    entries = collect(folder)
+def write_report(folder: Path, target: float | None = None, window: int | None = None) -> list[Path]:
+    """Write the page, the table and the figures into `folder`, and return their paths.
+
+    :param target: give the steps until the mean of `window` training games first reached this score
+    """
+    entries = collect(folder, window, target)
     settings = list(dict.fromkeys(entry.setting for entry in entries))
+    drawn = {
+        folder / "report_curves.png": seed_curves(entries, window or WINDOW),
+        folder / "report_games.png": figures.human_level_bars(entries, settings),
+    }
+    for path, figure in drawn.items():
+        save_figure(figure, path, dpi=150 if len(entries) < 50 else 100) if figure else path.unlink(missing_ok=True)
+    curves, bars = (figure and path.read_bytes() for path, figure in drawn.items())
     normalized = {name: [e.normalized for e in entries if e.setting == name and e.normalized] for name in settings}
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
@@ -61,10 +79,12 @@ def write_report(folder: Path) -> tuple[Path, Path]:
         aggregates={name: aggregate(scores) for name, scores in normalized.items() if scores},
         paper=reference.scores(),
         human_level=HUMAN_LEVEL,
-        curves=figures.learning_curves(entries, settings),
-        bars=figures.human_level_bars(entries, settings),
+        curves=curves,
+        bars=bars,
+        target=target,
+        window=window or WINDOW,
     )
     paths = folder / "report.html", folder / "summary.csv"
-    for path, text in zip(paths, (page, _summary(entries)), strict=True):
+    for path, text in zip(paths, (page, _summary(entries, target)), strict=True):
         write_text(path, text)
-    return paths
+    return [*paths, *(path for path, figure in drawn.items() if figure)]

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import runpy
 import shutil
 import signal
 import sys
@@ -19,6 +18,8 @@ from sb3_nature.runs import names
 from sb3_nature.runs.folder import Run
 from sb3_nature.runs.study import Cell
 from sb3_nature.system.locks import holding
+from sb3_nature.zoo import launch
+from sb3_nature.zoo.config_files import import_packages
 from sb3_nature.zoo.resume import resume
 
 _HANDOVER_SECONDS = 30  # for the process of a worker that was just lost to end
@@ -44,16 +45,13 @@ def _train(cell: Cell, study: Path, options: dict[str, Any]) -> None:
             f"Starting again. The earlier run is kept as {run.folder.rename(next(p for p in spare if not p.exists()))}."
         )
     shutil.rmtree(run.folder, ignore_errors=True)
-    words = ["--algo", "dqn", "--env", cell.env, "--seed", cell.seed, "-n", cell.steps, "-f", cell.log_folder(study)]
-    words += ["--device", options["device"], "--num-threads", options["threads"]]
-    words += ["--eval-freq", options["eval_freq"], "--save-freq", options["save_freq"]]
-    words += ["-conf", cell.conf] if cell.conf else []
-    words += ["-params", *(f"{key}:{value!r}" for key, value in cell.params.items())] if cell.params else []
-    sys.argv = ["rl_zoo3.train", *map(str, words)]
-    runpy.run_module("rl_zoo3.train", run_name="__main__")
+    given = {"algo": "dqn", "env": cell.env, "seed": cell.seed, "conf_file": cell.conf, "n_timesteps": cell.steps}
+    given |= {name: options[name] for name in ("device", "eval_freq", "save_freq", "gym_packages")}
+    launch.train(cell.params | given | {"log_folder": cell.log_folder(study), "num_threads": options["threads"]})
 
 
 def run_cell(cell: Cell, study: Path, options: dict[str, Any]) -> None:
+    import_packages(options["gym_packages"])
     run = cell.run(study)
     taken = f"Another sweep is working on {run.folder}. Let it finish, or stop it."
     with holding(cell.log_file(study).with_suffix(".lock"), _HANDOVER_SECONDS, taken):

@@ -10,15 +10,19 @@ from sb3_nature.errors import UserError
 from sb3_nature.runs.folder import command_line
 from sb3_nature.runs.study import add_cells
 from sb3_nature.system.machine import free_memory, usable_cores
+from sb3_nature.zoo.config_files import import_packages
 
-_CELL_OPTIONS = ("device", "threads", "eval_freq", "save_freq", "episodes", "keep_replay")
+_CELL_OPTIONS = ("device", "threads", "eval_freq", "save_freq", "episodes", "keep_replay", "gym_packages")
 
 
 def sweep(args: argparse.Namespace) -> None:
     study = args.folder.resolve()
     pairs = (text.partition("=") for text in args.resources)
     resources = {name: settings.number(0, above=True)(f"--resources {name}", amount) for name, _, amount in pairs}
-    plan = make_plan(args.env, args.conf, args.vary, args.seeds, args.n_timesteps)
+    import_packages(args.gym_packages)
+    plan = make_plan(args.env, args.conf, args.vary, args.seeds, args.n_timesteps, args.arm)
+    for name, algorithm in plan.algorithms if args.arm else ():  # a name is no proof of what the config has switched on
+        print(f"{name}: {algorithm}")
     left = [cell for cell in plan.cells if not cell.is_done(study, args.episodes)]
     print(
         f"{len(plan.cells)} cells in {args.folder}: {len(plan.cells) - len(left)} done, {len(left)} to run.", flush=True

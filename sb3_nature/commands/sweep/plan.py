@@ -1,19 +1,17 @@
 """From a sweep's axes to its cells, each checked before any runs."""
 
-import difflib
 import hashlib
 import itertools
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gymnasium as gym
-
 from sb3_nature import reference
 from sb3_nature.errors import UserError
 from sb3_nature.runs.study import Cell
-from sb3_nature.settings import without_defaults
+from sb3_nature.settings import in_words, without_defaults
 from sb3_nature.system.yaml_text import load_yaml
 from sb3_nature.zoo import config, config_files
 
@@ -26,6 +24,7 @@ _BYTES_PER_ATARI_STEP = 2200  # the busiest of the paper's games, Krull
 class Plan(NamedTuple):
     cells: list[Cell]
     bytes_per_run: float  #: the most memory that one is expected to take
+    algorithms: list[tuple[str, str]]  #: each setting's name, and in words what it learns with
 
 
 def _env_ids(names: Sequence[str]) -> list[str]:
@@ -33,11 +32,9 @@ def _env_ids(names: Sequence[str]) -> list[str]:
     for name in names:
         if name in GAME_SETS:
             ids += [f"{game}NoFrameskip-v4" for game in reference.scores(GAME_SETS[name])]
-        elif name in gym.registry:
-            ids.append(name)
         else:
-            nearest = difflib.get_close_matches(name, [*gym.registry, *GAME_SETS], n=1, cutoff=0)[0]
-            raise UserError(f"`--env {name}` is no env and no game set. The nearest is {nearest}.")
+            config_files.require_env(name, *GAME_SETS)
+            ids.append(name)
     return list(dict.fromkeys(ids))
 
 
@@ -58,6 +55,24 @@ def _variations(axes: Sequence[Sequence[str]]) -> list[tuple[str, dict[str, Any]
     ]
 
 
+def _arms(arms: Sequence[Sequence[str]], varied: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Return the settings of each `--arm NAME KEY:VALUE ...` by its name."""
+    found: dict[str, dict[str, Any]] = {}
+    for name, *items in arms:
+        pairs = [re.split("[:=]", item, maxsplit=1) for item in items]
+        if ":" in name or not name.strip() or any(len(pair) < 2 for pair in pairs):
+            raise UserError(
+                f"`--arm {' '.join([name, *items])}` is not valid. Write a name and then its settings, "
+                'as in `--arm "Double DQN" double_q:true`.'
+            )
+        if name.casefold() in map(str.casefold, found):  # on Windows and macOS they would share a folder
+            raise UserError(f"Two arms are named `{name}`. Give each a name of its own.")
+        found[name] = {key: load_yaml(text, f"`{key}:{text}`") for key, text in pairs}
+        for key in found[name].keys() & varied:
+            raise UserError(f"`{key}` is in the arm `{name}` and in --vary. Remove one.")
+    return found
+
+
 def _conf_names(confs: Sequence[str]) -> dict[str, str | None]:
     """Return each `-conf` by the name to show: a file's stem, unless two would then be the same."""
     confs = list(dict.fromkeys(confs))
@@ -71,7 +86,7 @@ def block_of(env: str, conf: str | None, params: dict[str, Any], steps: int | No
     """Return the settings that the zoo would give a cell, checked if the run is ours."""
     ours = config.our_config(conf, env, params, trained_agent="")
     block = config.layered(
-        config_files.block_for(ours or conf or str(config.ZOO_FILE), env, config.is_atari(env)), params
+        config_files.block_for(ours or conf or str(config.ZOO_FILE), env, params.get("env_kwargs")), params
     )
     block["n_timesteps"] = steps or block.get("n_timesteps")
     # A setting that is turned off stays in, as it did in the fingerprints of earlier releases.
@@ -85,9 +100,19 @@ def fingerprint(block: dict[str, Any]) -> str:
 
 
 def make_plan(
-    envs: Sequence[str], confs: Sequence[str], axes: Sequence[Sequence[str]], seeds: Sequence[int], steps: int | None
+    envs: Sequence[str],
+    confs: Sequence[str],
+    axes: Sequence[Sequence[str]],
+    seeds: Sequence[int],
+    steps: int | None,
+    arms: Sequence[Sequence[str]] = (),
 ) -> Plan:
-    ids, names, seeds = _env_ids(envs), _conf_names(confs), list(dict.fromkeys(seeds))
+    ids, seeds, named = _env_ids(envs), list(dict.fromkeys(seeds)), _conf_names(confs)
+    names = {
+        (f"{name} {arm}" if len(named) > 1 else arm) if arm else name: (conf, params)
+        for name, conf in named.items()
+        for arm, params in (_arms(arms, [axis[0] for axis in axes]) or {"": {}}).items()
+    }
     count = len(ids) * len(names) * len(seeds)
     for axis in axes:
         count *= max(len(axis) - 1, 1)
@@ -97,8 +122,10 @@ def make_plan(
         )
     settings, most_bytes = [], _PROCESS_BYTES
     seen: dict[tuple[str, str], str] = {}
-    for env, (name, conf), (words, params) in itertools.product(ids, names.items(), _variations(axes)):
-        block = block_of(env, conf, params, steps)
+    algorithms: dict[tuple[str, str], None] = {}
+    for env, (name, (conf, of_arm)), (words, varied) in itertools.product(ids, names.items(), _variations(axes)):
+        block = block_of(env, conf, params := of_arm | varied, steps)
+        algorithms[name + words, in_words(block)] = None
         length, meaning = (
             int(block["n_timesteps"]),
             (env, json.dumps(without_defaults(block), sort_keys=True, default=repr)),
@@ -106,9 +133,13 @@ def make_plan(
         if (other := seen.setdefault(meaning, name + words)) != name + words:
             raise UserError(
                 f"`{other}` and `{name + words}` are the same settings on {env}. Remove one from the sweep."
+                + f" Both are {in_words(block)}. `--conf paper` starts from plain DQN." * bool(arms)
             )
         settings.append((env, name + words, conf, params, length, fingerprint(block)))
-        replay = min(block.get("buffer_size", 1e6), length) * (_BYTES_PER_ATARI_STEP if config.is_atari(env) else 100)
+        replay = min(block.get("buffer_size", 1e6), length) * (
+            _BYTES_PER_ATARI_STEP if config_files.is_atari(env) else 100
+        )
         most_bytes = max(most_bytes, _PROCESS_BYTES + replay)
     # Seed by seed, so that a sweep cut short has some of every setting.
-    return Plan([Cell(env, name, seed, *rest) for seed in seeds for env, name, *rest in settings], most_bytes)  # type: ignore[arg-type]
+    cells = [Cell(env, name, seed, *rest) for seed in seeds for env, name, *rest in settings]  # type: ignore[arg-type]
+    return Plan(cells, most_bytes, [*algorithms])

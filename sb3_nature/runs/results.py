@@ -1,9 +1,10 @@
-"""What each run under a folder has come to."""
+"""What runs have come to, and which of them are seeds of one setting."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 
 import pandas as pd
 
@@ -12,7 +13,8 @@ from sb3_nature.errors import UserError
 from sb3_nature.protocol import game_name
 from sb3_nature.runs.curves import thinned
 from sb3_nature.runs.folder import Run
-from sb3_nature.runs.logs import read_games
+from sb3_nature.runs.logs import WINDOW, read_games
+from sb3_nature.runs.loose import CallbackRun
 from sb3_nature.runs.scores import GAMES, read_score
 from sb3_nature.runs.study import read_cells
 
@@ -23,7 +25,7 @@ class Result:
     env: str
     setting: str
     seed: int | None
-    state: str
+    state: str = "unreadable"
     score: float | None = None  #: only of a finished run
     evaluated: bool = False  #: if not, the score is the mean of the last 100 training games
     curve: pd.DataFrame | None = None
@@ -31,6 +33,7 @@ class Result:
     steps: int | None = None  #: those that it really took
     algorithm: str = ""  #: in words
     learned: bool = True
+    steps_to_target: int | None = None
     #: What the seeds of one setting must agree in: their settings, and then their length in words
     kind: tuple[str, str] = ("", "")
 
@@ -81,6 +84,16 @@ class Entry:
         return [result.steps for result in self.scored if result.steps is not None]
 
     @property
+    def steps_to_target(self) -> list[int | None]:
+        return [result.steps_to_target for result in self.scored]
+
+    @property
+    def median_steps_to_target(self) -> float | None:
+        """A seed that never got there counts as the slowest. If half of them did not, there is no median."""
+        middle = median([math.inf if steps is None else steps for steps in self.steps_to_target] or [math.inf])
+        return None if middle == math.inf else middle
+
+    @property
     def algorithm(self) -> str:
         named = next((result.algorithm for result in self.results if result.algorithm), "")
         idle = sum(not result.learned for result in self.scored)
@@ -93,6 +106,8 @@ class Entry:
 
 def _setting(run: Run) -> str:
     """Name a run outside a sweep by what its command changed, so that only like runs count as seeds of one setting."""
+    if isinstance(run, CallbackRun):
+        return f"{settings.in_words(run.settings)}" if run.saved else run.name
     args = run.args
     words = [] if args.get("algo") == "dqn" else [str(args.get("algo"))]
     words += [str(args.get("conf_file") or "default")] if args.get("conf_file") or not args.get("trained_agent") else []
@@ -111,7 +126,7 @@ def _describe(result: Result, run: Run) -> None:
     result.steps, result.learned = status.get("steps"), status.get("updates") != 0
     if not run.params_folder.exists() or not record:
         return
-    algo = run.args.get("algo") if (run.params_folder / "args.yml").exists() else "dqn"
+    algo = run.args.get("algo") if isinstance(run, CallbackRun) or (run.params_folder / "args.yml").exists() else "dqn"
     result.algorithm = settings.in_words(record) if algo == "dqn" else str(algo)
     length = f"{planned:,} steps" if (planned := status.get("planned_steps")) else ""
     if extended := status.get("extended_at"):
@@ -145,17 +160,24 @@ def _count_each_seed_once(results: list[Result]) -> None:
             result.score, result.curve, result.state = None, None, f"the same seed as {first[result.seed].name}"
 
 
-def _result(run: Run, name: str, env: str, setting: str, seed: int | None) -> Result:
-    result = Result(name, env, setting, seed, "unreadable")
+def _first_step_at(target: float, games: pd.DataFrame, window: int) -> int | None:
+    """Only a mean of a full window counts, or one lucky first game would."""
+    steps = games.step[games.reward.rolling(window).mean() >= target]
+    return round(steps.iloc[0]) if len(steps) else None
+
+
+def _result(run: Run, result: Result, window: int | None, target: float | None) -> Result:
     try:
         state, evaluation = run.state(), read_score(run)
         _describe(result, run)
-        games = read_games(run) if state != "not started" else pd.DataFrame()
+        games = read_games(run, window) if state != "not started" else pd.DataFrame()
     except (UserError, OSError) as error:
         result.state = f"unreadable: {error}"
         return result
+    if target is not None and not games.empty:
+        result.steps_to_target = _first_step_at(target, games, window or WINDOW)
     result.state = f"failed: {run.status().get('error')}" if state == "failed" else state
-    result.curve = None if games.empty else thinned(games[["step", "rolling_reward"]]).copy()
+    result.curve = None if games.empty else thinned(games[["step", "minutes", "rolling_reward"]]).copy()
     if result.steps is None and result.curve is not None:  # a stock run keeps no count
         result.steps = round(result.curve.step.iloc[-1])
     if state == "finished" and "mean" in evaluation:
@@ -163,35 +185,54 @@ def _result(run: Run, name: str, env: str, setting: str, seed: int | None) -> Re
         games_played, epsilon = len(evaluation.get("scores", range(GAMES))), evaluation.get("epsilon")
         result.protocol = f"last model, {games_played} games" + ("" if epsilon is None else f" at epsilon {epsilon:g}")
     elif state == "finished" and result.curve is not None:
-        result.score, result.protocol = float(result.curve.rolling_reward.iloc[-1]), "last 100 training games"
+        result.score, result.protocol = (
+            float(result.curve.rolling_reward.iloc[-1]),
+            f"last {window or WINDOW} training games",
+        )
     elif state == "finished":
         result.state = "finished no game"
     return result
 
 
-def collect(folder: Path) -> list[Entry]:
-    """Return the entries of every run under `folder`, and of every cell that a sweep there has planned."""
+def result_of(run: Run, name: str, window: int | None = None, target: float | None = None) -> Result:
+    """Return what a run outside a sweep has come to.
+
+    :param window: games in its rolling mean
+    :param target: the score to which its steps are counted
+    """
+    try:
+        return _result(run, Result(name, run.env_id, _setting(run), run.args.get("seed")), window, target)
+    except UserError as error:
+        return Result(name, run.params_folder.name, "unknown", None, f"unreadable: {error}")
+
+
+def results_under(folder: Path, window: int | None = None, target: float | None = None) -> list[Result]:
+    """Return those of every run under `folder`, and of every cell that a sweep there has planned."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Give a sweep's folder, or a zoo log folder such as logs.")
     cells = {cell.run(folder).folder: cell for cell in read_cells(folder)}
     results = []
     for path, cell in cells.items():
-        results.append(_result(cell.run(folder), str(path.relative_to(folder)), *cell.key))
+        results.append(_result(cell.run(folder), Result(str(path.relative_to(folder)), *cell.key), window, target))
         if results[-1].score is not None and not cell.is_trained(folder):
             results[-1].score, results[-1].state = None, "shorter than planned"
-    for run in Run.all_under(folder):
+    for run in [*Run.all_under(folder), *CallbackRun.all_under(folder)]:
         if run.folder not in cells:
-            name = str(run.folder.relative_to(folder))
-            try:
-                results.append(_result(run, name, run.env_id, _setting(run), run.args.get("seed")))
-            except UserError as error:
-                results.append(Result(name, run.params_folder.name, "unknown", None, f"unreadable: {error}"))
+            results.append(result_of(run, str(run.folder.relative_to(folder)), window, target))
     if not results:
         raise UserError(f"There are no runs under {folder}. Give a sweep's folder, or a zoo log folder such as logs.")
-    grouped = defaultdict(list)
+    return results
+
+
+def grouped(results: list[Result]) -> list[Entry]:
+    groups = defaultdict(list)
     for result in results:
-        grouped[result.env, result.setting].append(result)
-    parts = [part for key in sorted(grouped, key=lambda key: key[0]) for part in _split_unlike(grouped[key])]
+        groups[result.env, result.setting].append(result)
+    parts = [part for key in sorted(groups, key=lambda key: key[0]) for part in _split_unlike(groups[key])]
     for part in parts:
         _count_each_seed_once(part)
     return [Entry(part[0].env, part[0].setting, part) for part in parts]
+
+
+def collect(folder: Path, window: int | None = None, target: float | None = None) -> list[Entry]:
+    return grouped(results_under(folder, window, target))
