@@ -5,7 +5,6 @@ import itertools
 import multiprocessing
 import random
 import signal
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -16,7 +15,7 @@ import torch as th
 from stable_baselines3 import DQN
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, sync_envs_normalization
 from stable_baselines3.dqn.policies import QNetwork
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
@@ -24,7 +23,7 @@ from sb3_nature.learning.inspection import own_method
 from sb3_nature.learning.passes import make_passes
 from sb3_nature.learning.plan import own_play
 from sb3_nature.protocol import FRAME_CAP, STEP_CAP, epsilon_greedy
-from sb3_nature.system.machine import allowed_threads, torch_threads
+from sb3_nature.system.machine import allowed_threads, can_fork, torch_threads
 from sb3_nature.vec_envs.access import as_agent_sees, has_time_limit, play_real_games
 from sb3_nature.vec_envs.parallel import join
 from sb3_nature.vec_envs.scoring import Game, Scorekeeper
@@ -55,7 +54,11 @@ class Lane:
 
     def step(self, action: int) -> list[tuple[int, Game]]:
         """Return the game that this step has ended, with its number, if it has ended one."""
-        self.obs, rewards, dones, infos = self.env.step(np.array([action]))
+        self.env.step_async(np.array([action]))
+        return self.end_step()
+
+    def end_step(self) -> list[tuple[int, Game]]:
+        self.obs, rewards, dones, infos = self.env.step_wait()
         self.reward = float(rewards[0])
         ended = self._keeper.step(rewards, dones, infos)
         if self._keeper.steps[0] == self._cap:
@@ -131,7 +134,9 @@ class _Tournament(IterableDataset):
         lanes = [Lane(env, games, self.seed) for env, games in zip(self.envs, group, strict=False)]
         for step in itertools.count(1):
             for lane, action in zip(lanes, self.player.actions(lanes), strict=True):
-                yield from lane.step(action)
+                lane.env.step_async(np.array([action]))  # envs in other processes then step at the same time
+            for lane in lanes:
+                yield from lane.end_step()
             if not (lanes := [lane for lane in lanes if lane.games]):
                 return
             if step % _HEARTBEAT_STEPS == 0:
@@ -187,7 +192,8 @@ class Arena:
         results: Any = _Tournament(self._envs, groups, player, seed)
         workers = min(self._cores, len(groups)) if player.network.device.type == "cpu" else 1
         # Only a fork is worth it: a fresh process would spend longer importing torch than playing.
-        if workers > 1 and sys.platform == "linux" and not multiprocessing.current_process().daemon:
+        here = all(isinstance(env.unwrapped, DummyVecEnv) for env in self._envs)  # a copy cannot share their pipes
+        if workers > 1 and here and can_fork() and not multiprocessing.current_process().daemon:
             results = DataLoader(
                 results,
                 batch_size=None,

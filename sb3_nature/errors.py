@@ -4,6 +4,8 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sb3_nature.system.notebook import in_notebook
+
 
 class UserError(ValueError):
     """Bad input or a failed run. The message names the cause and the fix."""
@@ -26,7 +28,7 @@ class RunStopped(SystemExit):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Training that was called from Python has ended on an interrupt. A notebook shows the message alone."""
+    """Training in a notebook has ended on an interrupt. The notebook shows the message alone."""
 
     def _render_traceback_(self) -> list[str]:
         return [str(self)]
@@ -53,7 +55,7 @@ def as_exceptions() -> Iterator[None]:
     except SystemExit as ending:
         if isinstance(cause := ending.__cause__, UserError | OSError):
             raise cause from cause.__cause__
-        if isinstance(ending, RunStopped) and ending.code == 128 + signal.SIGINT:
+        if isinstance(ending, RunStopped) and ending.code == 128 + signal.SIGINT and in_notebook():
             raise Interrupted("Interrupted.") from None
         raise
 

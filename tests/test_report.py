@@ -148,8 +148,8 @@ def seeds_of_two_settings(folder):
     for (conf, seed), games in scores.items():
         runs.append(run := fake_run(folder / conf, "Pong", 0, seed=seed, conf=conf))
         rows = [f"{n},{100 * n},{30 * n},{score},100,{score},,,0.1,0" for n, score in enumerate(games, 1)]
-        (run.folder / "rolling.csv").write_text("\n".join([COLUMNS, *rows, ""]))
-    return [str(run.folder) for run in runs]
+        (run / "rolling.csv").write_text("\n".join([COLUMNS, *rows, ""]))
+    return [str(run) for run in runs]
 
 
 @pytest.mark.parametrize("given", ["study", "runs", "labelled runs"])

@@ -61,7 +61,7 @@ def test_a_config_without_our_parts_gives_the_same_weights_as_with_the_plugin_of
 
 def test_envs_are_spread_over_processes_where_threads_allow_and_the_run_is_the_same(tmp_path, two_threads, monkeypatch):
     made, start = [], ParallelVecEnv.__init__
-    monkeypatch.setattr(ParallelVecEnv, "__init__", lambda *args: made.append(start(*args)))
+    monkeypatch.setattr(ParallelVecEnv, "__init__", lambda *args, **kwargs: made.append(start(*args, **kwargs)))
 
     def run(*words):
         params = [*QUICK, "n_envs:4", "batch_size:16"]  # too much work to interleave
@@ -70,7 +70,7 @@ def test_envs_are_spread_over_processes_where_threads_allow_and_the_run_is_the_s
 
     spread, count = run()
     assert count == run("--num-threads", 1)[1] == 1
-    monkeypatch.setattr(NatureManager, "_spreads_envs", lambda self: False)
+    monkeypatch.setattr(NatureManager, "_spreads_envs", lambda *_: False)
     assert th.equal(spread, run("--num-threads", 2)[0])
 
 

@@ -80,7 +80,7 @@ images:
     - sb3_nature.wrappers.GrayResizeCrop:
         size: [84, 84]
         crop: null
-  n_timesteps: 200_000
+  n_timesteps: 100_000
   gamma: 0.99
   n_steps: 12  # no frames are skipped, so a step is short
   advantage_learning: 0.0
@@ -95,7 +95,7 @@ default: &numbers
   policy_kwargs: {net_arch: [128, 128]}
   dueling: true
   layer_norm: true
-  n_timesteps: 300_000
+  n_timesteps: 400_000
   n_envs: 16
   buffer_size: 100_000
   learning_starts: 2000

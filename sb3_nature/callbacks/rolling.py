@@ -9,11 +9,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import gymnasium as gym
-
 from sb3_nature import settings
 from sb3_nature.callbacks.folders import FolderCallback, set_aside
-from sb3_nature.checkpoints.env_state import monitor_file
+from sb3_nature.checkpoints.env_state import monitor_folder
 from sb3_nature.runs import names
 from sb3_nature.runs.folder import Run
 from sb3_nature.system.files import Leniency, append_text, write_text
@@ -23,10 +21,6 @@ from sb3_nature.vec_envs.scoring import Game, Scorekeeper
 
 COLUMNS = "episode,step,seconds,reward,length,rolling_reward,loss,rolling_loss,epsilon,updates"
 _FIRST_PLOT_SECONDS = 10
-
-
-def _monitor_folder(env: gym.Env) -> Path | None:
-    return Path(file.name).parent if (file := monitor_file(env)) else None
 
 
 def _clock(seconds: float) -> str:
@@ -74,7 +68,7 @@ class RollingStatsCallback(FolderCallback):
         self._loss_sum, self._loss_count, self._seconds_before = 0.0, 0, 0.0
 
     def _init_callback(self) -> None:
-        self.folder = self.folder or map_envs(self.training_env, _monitor_folder)[0]
+        self.folder = self.folder or map_envs(self.training_env, monitor_folder)[0]
         super()._init_callback()
 
     def _goes_on(self) -> bool:

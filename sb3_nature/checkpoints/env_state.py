@@ -70,6 +70,10 @@ def monitor_file(env: gym.Env) -> Any:
     return next((writer.file_handler for writer in writers if writer), None)
 
 
+def monitor_folder(env: gym.Env) -> Path | None:
+    return Path(file.name).parent if (file := monitor_file(env)) else None
+
+
 def _atari(env: gym.Env) -> NatureAtari | None:
     return next((layer for layer in layers(env) if isinstance(layer, NatureAtari)), None)
 

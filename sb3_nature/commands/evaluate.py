@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from statistics import fmean, pstdev
 from typing import Any
 
@@ -14,15 +15,21 @@ from sb3_nature.runs import names
 from sb3_nature.runs.folder import Run
 from sb3_nature.runs.loose import ZipRun
 from sb3_nature.runs.scores import GAMES, weights_checksum, write_evaluation
+from sb3_nature.system.machine import allowed_threads, can_fork
 from sb3_nature.vec_envs.scoring import Game
 from sb3_nature.zoo.agents import Agent, load_agent
 
 FORMAT = 2
+_WORTH_WORKERS = 8  # games
 
 
 def _play(agent: Agent, episodes: int, seed: int, epsilon: float) -> list[Game]:
+    # Where `Arena` cannot fork, the emulators get processes of their own, and the network stays here.
+    apart = (
+        agent.atari and not agent.own_env and not can_fork() and allowed_threads() > 1 and episodes >= _WORTH_WORKERS
+    )
     with (
-        closing(Arena(agent.make_env)) as arena,
+        closing(Arena(partial(agent.make_env, apart=True) if apart else agent.make_env)) as arena,
         tqdm(total=episodes, unit="game", leave=False, delay=1, mininterval=1) as bar,
     ):
 

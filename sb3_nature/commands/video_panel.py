@@ -102,8 +102,8 @@ class ValueStrip:
         xs = np.linspace(_STRIP_LEFT, width - _MARGIN, self._steps)[: len(values)].round().astype(np.int32)
         ys = (bottom - (values - low) / max(high - low, 1e-9) * (bottom - top)).round().astype(np.int32)
         strip = self._background.copy()
-        strip[bottom + 5 : bottom + 12, xs[rewards > 0]] = _GAIN
-        strip[bottom + 5 : bottom + 12, xs[rewards < 0]] = _LOSS
+        for ticks, colour in ((xs[rewards > 0], _GAIN), (xs[rewards < 0], _LOSS)):
+            strip[bottom + 5 : bottom + 12, np.add.outer(ticks, (-1, 0, 1)).ravel()] = colour
         cv2.polylines(strip, [np.stack([xs, ys], axis=1)], False, _CHOSEN, 1, cv2.LINE_AA)
         cv2.circle(strip, (int(xs[-1]), int(ys[-1])), 3, _CHOSEN, -1, cv2.LINE_AA)
         _write(strip, f"{high:.4g}", _MARGIN, top + 6)

@@ -1,8 +1,10 @@
 """What this process may use: cores, memory and arithmetic."""
 
 import math
+import multiprocessing
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +30,11 @@ def _cgroups(v1_controller: str) -> list[Path]:
 def _words(folder: Path, *names: str) -> list[str]:
     """Return the words in those of a group's files that exist. Versions 1 and 2 name them differently."""
     return [word for name in names if (folder / name).exists() for word in (folder / name).read_text().split()]
+
+
+def can_fork() -> bool:
+    """Return whether workers may start as copies of this process. On macOS, system libraries do not survive that."""
+    return sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) != "spawn"
 
 
 def usable_cores() -> int:

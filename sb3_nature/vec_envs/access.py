@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gymnasium import spaces
-from stable_baselines3 import DQN
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
@@ -16,6 +15,8 @@ from sb3_nature.vec_envs.stacking import speed_up_stacking
 
 def as_agent_sees(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
     """Wrap an env as SB3's algorithms do, or refuse one whose actions DQN cannot choose."""
+    from stable_baselines3 import DQN  # only here, since an env's worker imports this module and needs no torch
+
     vec_env = DQN._wrap_env(env, verbose, monitor_wrapper)
     if not isinstance(actions := vec_env.action_space, spaces.Discrete):
         raise UserError(

@@ -14,34 +14,19 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
-from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper, VecEnvIndices, VecEnvStepReturn
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from sb3_nature.errors import UserError
-from sb3_nature.system.machine import usable_cores
-from sb3_nature.system.signals import ignore_signals, noting_signals
-from sb3_nature.vec_envs.serial import SerialVecEnv
+from sb3_nature.system.light_start import MainProgram, start_lightly
+from sb3_nature.system.machine import can_fork, usable_cores
+from sb3_nature.system.signals import noting_signals
+from sb3_nature.vec_envs.worker import pack, serve_forked, serve_spawned
 
 #: From this many emulators on, other processes repay the messages to them
 ENVS_WORTH_SPREADING = 4
+#: One more process for fewer emulators than this gains nothing: see `docs/platforms.md`
+EMULATORS_PER_WORKER = 4
 _CLOSING_SECONDS, _HUNG_SECONDS = 10, 0.5  # for a worker to close its envs, and to answer a request that was given up
-
-
-def _serve(pipe: Connection, parents_ends: list[Connection], env_fns: CloudpickleWrapper) -> None:
-    """Answer each `(function, args)` with `function(envs, *args)` until the parent closes the pipe or dies."""
-    for end in parents_ends:
-        end.close()
-    ignore_signals()
-    envs = None
-    with suppress(EOFError, ConnectionError):
-        while (request := pipe.recv()) is not None:
-            try:
-                envs = envs or SerialVecEnv(env_fns.var)
-                answer = request[0](envs, *request[1])
-            except Exception as error:
-                answer = error
-            pipe.send(answer)
-    if envs:
-        envs.close()
 
 
 def _step(envs: DummyVecEnv, actions: list[Any]) -> VecEnvStepReturn:
@@ -105,7 +90,7 @@ def _dismiss(workers: list[_Worker]) -> None:
     with noting_signals(lambda _: None):  # one more Ctrl-C would leave a worker that Python waits for as it exits
         for worker in workers:
             with suppress(OSError):
-                worker.pipe.send(None)
+                worker.pipe.send_bytes(b"")
         started = time.monotonic()
         for worker in workers:
             hung = worker.owes_answer and not worker.pipe.poll(max(started + _HUNG_SECONDS - time.monotonic(), 0))
@@ -123,18 +108,23 @@ class ParallelVecEnv(VecEnv):
     Its workers outlast the signals that stop a run, and end with their parent.
 
     :param env_fns: functions that each make an env
+    :param n_workers: the most processes; by default one per core
     """
 
-    def __init__(self, env_fns: list[Callable[[], gym.Env]]) -> None:
-        per_worker = -(-len(env_fns) // usable_cores())
+    def __init__(self, env_fns: list[Callable[[], gym.Env]], n_workers: int | None = None) -> None:
+        per_worker = -(-len(env_fns) // min(n_workers or len(env_fns), usable_cores()))
         self._shares = [slice(*ends) for ends in pairwise([*range(0, len(env_fns), per_worker), len(env_fns)])]
-        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         self._workers: list[_Worker] = []
         for share in self._shares:
-            ours, theirs = context.Pipe()
-            inherited = [ours, *(worker.pipe for worker in self._workers)]
-            process = context.Process(target=_serve, args=(theirs, inherited, CloudpickleWrapper(env_fns[share])))
-            process.start()
+            ours, theirs = multiprocessing.Pipe()
+            if can_fork():
+                inherited = [ours, *(each.pipe for each in self._workers)]
+                process = multiprocessing.get_context("fork").Process(
+                    target=serve_forked, args=(theirs, inherited, env_fns[share])
+                )
+                process.start()
+            else:
+                process = start_lightly(serve_spawned, theirs, pack(env_fns[share]), MainProgram())
             self._workers.append(_Worker(process, ours, share))
             theirs.close()
         # At exit `multiprocessing` waits for its children, so they must be told to end first.

@@ -56,7 +56,8 @@ def _of_one(env: gym.Env) -> dict[str, Any]:
     registered = gym.spec(spec.id)
     given = {name: each for name, each in spec.kwargs.items() if repr(each) != repr(registered.kwargs.get(name))}
     given.pop("render_mode", None)
-    limit = wrappers.pop(0)._max_episode_steps if wrappers and type(wrappers[0]) is gym.wrappers.TimeLimit else None
+    limited = wrappers and type(wrappers[0]).__name__ in ("TimeLimit", "PatchedTimeLimit")  # the zoo has its own
+    limit = vars(wrappers.pop(0))["_max_episode_steps"] if limited else None
     if limit != registered.max_episode_steps:
         given["max_episode_steps"] = limit or -1
     unknown = [f"the env's argument `{name}`" for name, each in given.items() if not _can_be_written(each)]

@@ -33,7 +33,7 @@ from sb3_nature.system.files import naming_failures
 from sb3_nature.system.machine import allowed_threads
 from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 from sb3_nature.vec_envs.access import play_real_games
-from sb3_nature.vec_envs.parallel import ENVS_WORTH_SPREADING
+from sb3_nature.vec_envs.parallel import EMULATORS_PER_WORKER, ENVS_WORTH_SPREADING
 from sb3_nature.zoo import config, config_files, ending, record
 from sb3_nature.zoo.continuing import Continuation
 from sb3_nature.zoo.record import Record
@@ -129,6 +129,8 @@ class NatureManager(ExperimentManager):
             DummyVecEnv: ParallelVecEnv if spread else SerialVecEnv,
         }
         self.vec_env_class = quicker.get(self.vec_env_class, self.vec_env_class)
+        if self.vec_env_class is ParallelVecEnv and self._is_atari:
+            self.vec_env_kwargs = {"n_workers": -(-self.n_envs // EMULATORS_PER_WORKER)}
         return {**hyperparams, "algorithm": algorithm}, *rest
 
     def _spreads_envs(self, block: Record) -> bool:
@@ -212,7 +214,7 @@ class NatureManager(ExperimentManager):
             return env
         cap = {"max_num_frames_per_episode": FRAME_CAP} if self._is_atari else {}
         kwargs = {**cap, **self.eval_env_kwargs, **env_kwargs}
-        with self._with(verbose=0, vec_env_class=SerialVecEnv, eval_env_kwargs=kwargs):
+        with self._with(verbose=0, vec_env_class=SerialVecEnv, vec_env_kwargs={}, eval_env_kwargs=kwargs):
             return play_real_games(super().create_envs(n_envs, eval_env, no_log))
 
     def create_callbacks(self) -> None:
