@@ -1,4 +1,6 @@
+import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -24,6 +26,20 @@ os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 # The tests run side by side, and spinning OpenMP threads would starve each other.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 os.environ["OMP_NUM_THREADS"] = "2"
+
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's signals, process groups or fork")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--start-method", choices=multiprocessing.get_all_start_methods(), help="multiprocessing's")
+
+
+def pytest_configure(config):
+    multiprocessing.set_start_method(config.getoption("start_method"), force=True)
+
+
+def copied(folder, to, **options):
+    return shutil.copytree(folder, to, copy_function=shutil.copyfile, **options)  # Wine lacks the default's CopyFile2
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import torch as th
 import yaml
-from conftest import QUICK, At, atari, command, in_process, train, weights
+from conftest import QUICK, At, atari, command, copied, in_process, train, weights
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -231,7 +231,7 @@ def test_running_a_cell_again_starts_a_new_run_and_loses_nothing(tmp_path):
 
 def test_resuming_into_another_folder_keeps_what_that_held(tmp_path):
     notebook_cell(200, seed=0)
-    shutil.copytree("out", "start", copy_function=shutil.copyfile)
+    copied("out", "start")
     before = (tmp_path / "out/checkpoint/state.npz").read_bytes()
     checkpoints.resume(model := NatureDQN("MlpPolicy", "Corridor-v0", seed=0), "start")
     model.learn(100, all_callbacks(), reset_num_timesteps=False)

@@ -87,11 +87,11 @@ def test_redrawing_the_curves_leaves_no_figures_in_memory(tmp_path):
     assert rolling.games and figures() == before
 
 
-def test_held_out_q_is_the_mean_max_q_of_the_warm_ups_states(tmp_path):
-    model = cartpole(learning_starts=200, gradient_steps=0).learn(400, callbacks.HeldOutQCallback(tmp_path, 100))
-    expected = model.q_net(th.as_tensor(model.replay_buffer.observations[:200, 0])).amax(1).mean().item()
+def test_held_out_q_is_the_mean_max_q_of_the_first_500_states_even_after_a_shorter_warm_up(tmp_path):
+    model = cartpole(learning_starts=100, gradient_steps=0).learn(700, callbacks.HeldOutQCallback(tmp_path, 100))
+    expected = model.q_net(th.as_tensor(model.replay_buffer.observations[:500, 0])).amax(1).mean().item()
     log = pd.read_csv(tmp_path / "held_out_q.csv")
-    assert list(log.step) == [200, 300, 400] and list(log.mean_max_q) == pytest.approx([expected] * 3, rel=1e-4)
+    assert list(log.step) == [500, 600, 700] and list(log.mean_max_q) == pytest.approx([expected] * 3, rel=1e-4)
 
 
 def test_watching_a_run_does_not_change_it(tmp_path, two_threads):

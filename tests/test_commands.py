@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import gymnasium as gym
 import imageio_ffmpeg
@@ -7,7 +6,7 @@ import numpy as np
 import pytest
 import rl_zoo3
 import torch as th
-from conftest import QUICK, command, small, train
+from conftest import QUICK, command, copied, small, train
 from matplotlib.figure import Figure
 from PIL import Image, ImageSequence
 
@@ -34,7 +33,7 @@ def logs(tmp_path_factory):
 def runs(logs, tmp_path, monkeypatch):
     """A copy of the runs, under `logs/` of the current folder: stock Breakout, CartPole and our Breakout."""
     monkeypatch.chdir(tmp_path)
-    folder = shutil.copytree(logs, tmp_path / "logs") / "dqn"
+    folder = copied(logs, tmp_path / "logs") / "dqn"
     return folder / "BreakoutNoFrameskip-v4_1", folder / "CartPole-v1_1", folder / "BreakoutNoFrameskip-v4_2"
 
 

@@ -24,7 +24,7 @@ import psutil
 import pytest
 import torch as th
 import yaml
-from conftest import atari, command, python, train, wait_for, weights
+from conftest import atari, command, needs_posix, python, train, wait_for, weights
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 
@@ -75,6 +75,7 @@ def test_a_failed_write_after_the_checkpoint_was_deleted_keeps_the_models(tmp_pa
 
 
 @pytest.mark.slow
+@needs_posix
 def test_ctrl_c_that_also_ends_the_reader_of_the_output_is_a_stop(tmp_path):
     with training(CART, tmp_path, "-n", 10**7, "-params", "target_score:null") as (process, run):
         process.stdout.close()
@@ -83,6 +84,7 @@ def test_ctrl_c_that_also_ends_the_reader_of_the_output_is_a_stop(tmp_path):
 
 
 @pytest.mark.slow
+@needs_posix
 def test_a_second_ctrl_c_ends_a_run_whose_env_worker_hangs_and_names_it(tmp_path):
     with training(PONG, tmp_path, "-conf", "fast", "--vec-env", "subproc") as (process, run):
         (worker := psutil.Process(process.pid).children()[0]).suspend()
@@ -97,12 +99,13 @@ def test_a_dead_env_worker_is_named():
     env = make_vec_env(CART, 2, vec_env_cls=ParallelVecEnv)
     env.reset()
     (worker := env._workers[0].process).kill()
-    with pytest.raises(UserError, match=rf"process id {worker.pid} .* has died \(signal 9\)"):
+    with pytest.raises(UserError, match=rf"process id {worker.pid} .* has died \(signal (9|15)\)"):
         env.step(np.zeros(2, int))
     env.close()
 
 
 @pytest.mark.slow
+@needs_posix
 def test_ctrl_c_while_compiling_is_a_stop(tmp_path):
     code = """
 import signal, sys, numba.core.codegen as codegen, rl_zoo3.train

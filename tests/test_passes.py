@@ -1,12 +1,11 @@
 import math
-import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch as th
-from conftest import python
+from conftest import copied, python
 from gymnasium import spaces
 from torch.nn.utils import prune
 
@@ -165,7 +164,7 @@ def test_an_install_with_nowhere_to_keep_machine_code_still_works(tmp_path):
 
 
 def test_kept_machine_code_is_not_used_once_a_kernel_that_it_calls_has_changed(tmp_path):
-    folder = shutil.copytree(Path(products.__file__).parent, tmp_path / "loops", ignore=lambda *_: ["__pycache__"])
+    folder = copied(Path(products.__file__).parent, tmp_path / "loops", ignore=lambda *_: ["__pycache__"])
     define = "from . import kernel{}\n@kernel\ndef {}(): return {}".format
     (folder / "caller.py").write_text(define(", callee", "outer", "callee.inner()"))
     for answer in ("1", "22"):

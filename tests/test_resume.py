@@ -14,9 +14,10 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import torch as th
-from conftest import QUICK, atari, in_process, signal_at, train, weights
+from conftest import QUICK, atari, copied, in_process, needs_posix, signal_at, train, weights
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 from stable_baselines3.common.monitor import load_results
@@ -27,6 +28,7 @@ from sb3_nature.callbacks import RollingStatsCallback, RunCheckpointCallback
 from sb3_nature.checkpoints import archive
 from sb3_nature.errors import CheckpointError
 from sb3_nature.runs.folder import Run
+from sb3_nature.system.machine import can_fork
 
 EXTENSIONS = ["double_q:True", "dueling:True", "n_steps:3", "prioritized_replay:True", "advantage_learning:0.5"]
 SHORT_GAMES = ["--env-kwargs", "max_num_frames_per_episode:700"]
@@ -117,7 +119,7 @@ def test_an_evaluation_that_a_signal_cut_short_is_played_on_resuming(tmp_path):
 @pytest.mark.parametrize("images", [True, False])
 def test_the_python_api_resumes_exactly_without_the_zoo(images, tmp_path):
     def start(folder):
-        options = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+        options = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork" if can_fork() else "spawn"}}
         policy, env = ("CnnPolicy", atari("ALE/Breakout-v5", 2, **options)) if images else ("MlpPolicy", "CartPole-v1")
         model = NatureDQN(policy, env, learning_starts=240, batch_size=4, seed=0, device="cpu")
         return model, [RunCheckpointCallback(folder), RollingStatsCallback(folder)]
@@ -294,7 +296,7 @@ def test_a_running_run_refuses_resume_and_a_killed_one_goes_on_exactly(tmp_path)
             assert process.poll() is None
             time.sleep(0.005)
         time.sleep(rng.random() / 20)  # nearly all of this run's time goes to saving
-        process.send_signal(signal.SIGSTOP)
+        psutil.Process(process.pid).suspend()
         if step == 320:
             with pytest.raises(SystemExit, match="still being trained"):
                 resume(run)
@@ -308,6 +310,7 @@ def test_a_running_run_refuses_resume_and_a_killed_one_goes_on_exactly(tmp_path)
 
 
 @pytest.mark.slow
+@needs_posix
 def test_a_closed_terminal_checkpoints_a_run_whose_envs_are_in_other_processes(tmp_path):
     run = tmp_path / "dqn/PongNoFrameskip-v4_1"
     words = ["--algo", "dqn", "--env", "PongNoFrameskip-v4", "-conf", "fast", "--vec-env", "subproc", "-f", tmp_path]
@@ -323,7 +326,7 @@ def test_a_closed_terminal_checkpoints_a_run_whose_envs_are_in_other_processes(t
 @pytest.mark.slow
 @pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("stored_runs/*/*")), ids=lambda path: path.name)
 def test_a_run_stored_by_an_earlier_release_opens_whole(stored, tmp_path):
-    run = Path(shutil.copytree(stored, tmp_path / "dqn" / stored.name))
+    run = Path(copied(stored, tmp_path / "dqn" / stored.name))
     saved, rows = checkpoints.read_checkpoint(run), pd.read_csv(run / "rolling.csv")
     step, env_id = saved["progress"]["num_timesteps"], Run(run).env_id
     in_process("enjoy", "--env", env_id, "-f", tmp_path, "--no-render", "-n", 5)
@@ -349,7 +352,7 @@ def test_a_stored_replay_pickle_opens_whole_and_trains(tmp_path, capsys):
 
 
 def test_a_stored_run_keeps_the_settings_that_only_its_zip_held(tmp_path):
-    run = Path(shutil.copytree(Path(__file__).parent / "stored_runs/format_2/CartPole-v1_2", tmp_path / "run"))
+    run = Path(copied(Path(__file__).parent / "stored_runs/format_2/CartPole-v1_2", tmp_path / "run"))
     assert "double_q" not in Run(run).settings
     resume(run, "-n", 400)
     model = final_model(run)

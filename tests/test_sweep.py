@@ -9,7 +9,7 @@ from dataclasses import replace
 import psutil
 import pytest
 import torch as th
-from conftest import python, wait_for, weights
+from conftest import needs_posix, python, wait_for, weights
 
 from sb3_nature import NatureDQN, checkpoints, cli
 from sb3_nature.commands.sweep.cluster import supervise
@@ -42,6 +42,7 @@ def outcome(study):
 
 
 @pytest.mark.slow
+@needs_posix
 def test_sweeps_with_a_killed_worker_or_a_ctrl_c_equal_an_undisturbed_one(tmp_path):
     python(*SWEEP, "-f", "calm", cwd=tmp_path)
     assert all(checkpoints.read_checkpoint(run)["replay"] is None for run in tmp_path.glob("calm/*/*/dqn/*"))

@@ -10,7 +10,7 @@ import rl_zoo3.exp_manager
 import rl_zoo3.utils
 import torch as th
 import yaml
-from conftest import QUICK, in_process, python, train, weights
+from conftest import QUICK, copied, in_process, python, train, weights
 from stable_baselines3 import DQN
 
 from sb3_nature import NatureDQN
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.slow
 
 def test_the_two_readme_commands_run_from_the_built_wheel_outside_the_checkout(tmp_path):
     source, site, elsewhere = tmp_path / "source", tmp_path / "site", tmp_path / "else where"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "logs", "study", "tests"))
+    copied(ROOT, source, ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "logs", "study", "tests"))
     python("-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, cwd=source)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)

@@ -18,7 +18,7 @@ _BATCH = 50
 
 
 class HeldOutQCallback(PeriodicCallback, FolderCallback):
-    """Draws 500 states from the replay when the warm-up ends, and logs their mean max Q to `held_out_q.csv`.
+    """Draws 500 states from the replay once the warm-up is over and it holds that many, and logs their mean max Q.
 
     :param period: in agent steps
     """
@@ -49,7 +49,7 @@ class HeldOutQCallback(PeriodicCallback, FolderCallback):
         if self.states is not None:
             return super()._is_due(step)
         model = self.model
-        warm = model.replay_size >= max(min(model.learning_starts, model.replay_buffer.buffer_size), 1)
+        warm = model.replay_size >= min(max(model.learning_starts, _N_STATES), model.replay_buffer.buffer_size)
         return warm and step >= model.learning_starts and isinstance(model.replay_buffer, ColumnReplayBuffer)
 
     def _on_period(self) -> bool:

@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +23,20 @@ from sb3_nature.zoo import launch
 from sb3_nature.zoo.config_files import import_packages
 from sb3_nature.zoo.resume import resume
 
+_POLL_SECONDS = 0.1
 _HANDOVER_SECONDS = 30  # for the process of a worker that was just lost to end
 
 
 def _follow_worker() -> None:
     """Checkpoint and stop at a byte from the worker. Die at once with the worker, since Dask reruns the cell."""
-    while os.read(sys.stdin.fileno(), 1):
-        signal.raise_signal(signal.SIGTERM)
-    os._exit(1)
+    os.set_blocking(sys.stdin.fileno(), False)  # on Windows, a read that waits can hang the import of any library
+    while True:
+        try:
+            if not os.read(sys.stdin.fileno(), 1):
+                os._exit(1)
+            signal.raise_signal(signal.SIGTERM)
+        except BlockingIOError:
+            time.sleep(_POLL_SECONDS)
 
 
 def _train(cell: Cell, study: Path, options: dict[str, Any]) -> None:

@@ -47,14 +47,16 @@ def supervise(cell: Cell, study: Path, options: dict[str, Any], stop: Event) -> 
             stderr=output,
             bufsize=0,
             env=variables,
-            start_new_session=True,  # Ctrl-C reaches it through `stop` alone
+            # Ctrl-C reaches it through `stop` alone. The first is for POSIX, and the second for Windows.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         ) as process,
     ):
         assert process.stdin is not None
         asked = False
         while process.poll() is None:
             if not asked and (asked := stop.is_set()):
-                with suppress(BrokenPipeError):
+                with suppress(OSError):
                     process.stdin.write(b"s")
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_POLL_SECONDS)
