@@ -26,7 +26,7 @@ def install(home: Path, conda_platform: str, wheel_platform: str, packages: str)
     subprocess.run([*create, "--prefix", home, f"python={VERSION}"], check=True)
     target = ["--python-version", VERSION, "--python-platform", wheel_platform, "--target", home / packages]
     wanted = ["--requirements", PROJECT / "pyproject.toml", "--extra", "sweep"]
-    wanted += ["pytest", "pytest-xdist", "ipykernel", "nbclient", "onnxruntime", "onnxscript"]
+    wanted += ["pytest", "pytest-xdist", "ipykernel", "nbclient", "onnxruntime", "onnxscript", "build", "setuptools"]
     subprocess.run(["uv", "pip", "install", "--quiet", "--only-binary", ":all:", *target, *wanted], check=True)
     done.touch()
 

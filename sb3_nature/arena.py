@@ -54,11 +54,7 @@ class Lane:
 
     def step(self, action: int) -> list[tuple[int, Game]]:
         """Return the game that this step has ended, with its number, if it has ended one."""
-        self.env.step_async(np.array([action]))
-        return self.end_step()
-
-    def end_step(self) -> list[tuple[int, Game]]:
-        self.obs, rewards, dones, infos = self.env.step_wait()
+        self.obs, rewards, dones, infos = self.env.step(np.array([action]))
         self.reward = float(rewards[0])
         ended = self._keeper.step(rewards, dones, infos)
         if self._keeper.steps[0] == self._cap:
@@ -126,7 +122,10 @@ class _Tournament(IterableDataset):
 
     def __iter__(self) -> Iterator[Result]:
         worker = get_worker_info()
-        for group in self.groups[worker.id :: worker.num_workers] if worker else self.groups:
+        return self.play(itertools.count(worker.id, worker.num_workers) if worker else itertools.count())
+
+    def play(self, numbers: Iterator[int]) -> Iterator[Result]:
+        for group in (self.groups[number] for number in itertools.takewhile(len(self.groups).__gt__, numbers)):
             with self.player.playing([*self.seed, group[0][0], 1]):
                 yield from self._play(group)
 
@@ -134,9 +133,7 @@ class _Tournament(IterableDataset):
         lanes = [Lane(env, games, self.seed) for env, games in zip(self.envs, group, strict=False)]
         for step in itertools.count(1):
             for lane, action in zip(lanes, self.player.actions(lanes), strict=True):
-                lane.env.step_async(np.array([action]))  # envs in other processes then step at the same time
-            for lane in lanes:
-                yield from lane.end_step()
+                yield from lane.step(action)
             if not (lanes := [lane for lane in lanes if lane.games]):
                 return
             if step % _HEARTBEAT_STEPS == 0:
@@ -160,12 +157,26 @@ class Arena:
         self._envs: list[VecEnv] = []
         self._cores = allowed_threads()
 
-    def _groups(self, n_games: int, images: bool) -> list[Group]:
+    @staticmethod
+    def groups(n_games: int, images: bool) -> list[Group]:
         # With images the emulator is the cost: an even number of groups, each of up to two games per env.
         n_groups = min(2 * -(-n_games // (4 * _IMAGE_LANES)), n_games) if images else 1
         lanes = _IMAGE_LANES if images else _FLAT_LANES
         shares = [list(range(index, n_games, n_groups)) for index in range(n_groups)]
         return [[share[lane::lanes] for lane in range(min(lanes, len(share)))] for share in shares]
+
+    def _tournament(self, network: DQN | QNetwork, n_games: int, epsilon: float, seed: list[int]) -> _Tournament:
+        groups = self.groups(n_games, is_image_space(network.observation_space))
+        while len(self._envs) < len(groups[0]):
+            self._envs.append(play_real_games(as_agent_sees(self._make_env())))
+        return _Tournament(self._envs, groups, Player(network, epsilon), seed)
+
+    def play_groups(
+        self, network: DQN | QNetwork, n_games: int, epsilon: float, seed: list[int], numbers: Iterator[int]
+    ) -> Iterator[Result]:
+        """Yield each game with its number, and now and then None, for some of the groups that `play` would play."""
+        with torch_threads(1):
+            yield from self._tournament(network, n_games, epsilon, seed).play(numbers)
 
     def play(
         self,
@@ -182,16 +193,11 @@ class Arena:
         :param watch: called often with the number of finished games; False gives up, and None is returned
         :param normalized_like: an env whose `VecNormalize` statistics to use
         """
-        images = is_image_space(network.observation_space)
-        groups = self._groups(n_games, images)
-        while len(self._envs) < len(groups[0]):
-            self._envs.append(play_real_games(as_agent_sees(self._make_env())))
+        results: Any = self._tournament(network, n_games, epsilon, seed)
         for env in self._envs if normalized_like else ():
             sync_envs_normalization(normalized_like, env)  # type: ignore[arg-type]
-        player = Player(network, epsilon)
-        results: Any = _Tournament(self._envs, groups, player, seed)
-        workers = min(self._cores, len(groups)) if player.network.device.type == "cpu" else 1
-        # Only a fork is worth it: a fresh process would spend longer importing torch than playing.
+        workers = min(self._cores, len(results.groups)) if results.player.network.device.type == "cpu" else 1
+        # Only a fork is worth it for a few games: a fresh process would spend longer importing torch than playing.
         here = all(isinstance(env.unwrapped, DummyVecEnv) for env in self._envs)  # a copy cannot share their pipes
         if workers > 1 and here and can_fork() and not multiprocessing.current_process().daemon:
             results = DataLoader(

@@ -39,7 +39,10 @@ def pytest_configure(config):
 
 
 def copied(folder, to, **options):
-    return shutil.copytree(folder, to, copy_function=shutil.copyfile, **options)  # Wine lacks the default's CopyFile2
+    def copy(source, target):  # as `shutil.copy2` does, which needs a function that Wine lacks
+        shutil.copystat(source, shutil.copyfile(source, target))
+
+    return shutil.copytree(folder, to, copy_function=copy, **options)
 
 
 @pytest.fixture(autouse=True)

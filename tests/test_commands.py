@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import gymnasium as gym
 import imageio_ffmpeg
@@ -72,7 +73,7 @@ def test_classic_control_is_evaluated_greedily_as_a_plain_loop_would(runs):
 
 def test_with_no_run_the_newest_is_taken_and_named(runs, capsys):
     command("plot")
-    assert "Using the newest run, logs/dqn/BreakoutNoFrameskip-v4_2" in capsys.readouterr().out
+    assert f"Using the newest run, {runs[2].relative_to(Path.cwd())}" in capsys.readouterr().out
     assert Image.open(runs[2] / "plot.png").width == 900
 
 
@@ -80,7 +81,7 @@ def test_with_no_run_the_newest_is_taken_and_named(runs, capsys):
     ("words", "message"),
     [
         (["evaluate", "nowhere"], "nowhere is not a folder"),
-        (["video", "logs"], "is not a run.*such as logs/dqn/"),
+        (["video", "logs"], "is not a run.*such as logs.dqn."),
         (["evaluate", "--best"], "no model at .*best_model.zip"),
         (["video", "-o", "film.avi"], r"\.mp4 or \.gif"),
         (["plot", "-o", "figure.docx"], r"\.png, \.svg"),
@@ -104,9 +105,9 @@ def test_plot_compares_runs_with_the_published_curve_and_skips_a_half_written_ro
     monkeypatch.setattr(Figure, "savefig", lambda figure, *a, **k: figures.append(figure) or save(figure, *a, **k))
     rows = "".join(f"{n},{n * 5},0,{n % 7},5,{n / 1000},1,1,1,1\n" for n in range(1, 300_001))
     (runs[2] / "rolling.csv").write_text(f"{COLUMNS}\n{rows}300001,15")
-    command("plot", runs[0], runs[2].rename(runs[2].with_name(r"_$\oops$")))
+    command("plot", runs[0], runs[2].rename(runs[2].with_name("_$a^^b$")))
     lines = {line.get_label().strip(): line for line in figures[0].axes[0].lines}
-    assert lines[r"_$\oops$"].get_xydata()[-1].tolist() == [1_500_000, 300]
+    assert lines["_$a^^b$"].get_xydata()[-1].tolist() == [1_500_000, 300]
     assert lines["Random play"].get_ydata()[0] == 1.7
     assert lines["nnabla-rl (Nature settings, evaluation)"].get_xydata()[-1].tolist() == [1_000_000, 20.04]
     assert 250 < lines[runs[0].name].get_xdata()[-1] < 520  # the stock monitor counts frames

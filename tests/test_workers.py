@@ -6,6 +6,7 @@ from conftest import QUICK, atari, python, train
 
 from sb3_nature import Run
 from sb3_nature.checkpoints.env_state import vec_env_state
+from sb3_nature.commands import sharing
 from sb3_nature.vec_envs import ParallelVecEnv
 from sb3_nature.vec_envs.recipe import recipe_of
 
@@ -71,12 +72,17 @@ def test_a_users_wrapper_gets_torch_and_what_the_main_program_has_set(tmp_path):
     assert python("main.py", cwd=tmp_path).stdout.strip() == "[9.] [ True]"  # 1 + 7 + the sum of a one-hot row
 
 
-def test_evaluate_gives_the_same_scores_with_its_emulators_in_workers(tmp_path, two_threads, monkeypatch):
-    made, start = [], ParallelVecEnv.__init__
-    monkeypatch.setattr(ParallelVecEnv, "__init__", lambda *args: made.append(start(*args)))
-    words = ["-n", 220, "--env-kwargs", "max_num_frames_per_episode:800"]
+def test_evaluate_gives_the_same_scores_when_a_helper_plays_some_games(tmp_path, two_threads, monkeypatch):
+    words = ["-n", 220, "--env-kwargs", "max_num_frames_per_episode:700"]
     run = Run(train("MsPacmanNoFrameskip-v4", tmp_path, *words, params=QUICK))
-    apart = run.evaluate(episodes=8, epsilon=0.5)["scores"]
+
+    def only_the_first(counter):  # for this process, so that the helper is sure to play the other three groups
+        yield next(claimed(counter))
+
+    claimed, played, play = sharing._claimed, [], sharing.Job.play
+    monkeypatch.setattr(sharing, "_claimed", only_the_first)
+    monkeypatch.setattr(sharing.Job, "play", lambda *args: played.append(1) or play(*args))
+    shared = run.evaluate(episodes=17, epsilon=0.5)["scores"]
     monkeypatch.setattr("sb3_nature.commands.evaluate.allowed_threads", lambda: 1)
-    assert run.evaluate(episodes=8, epsilon=0.5)["scores"] == apart
-    assert len(made) == 4 and len(set(apart)) > 2
+    assert run.evaluate(episodes=17, epsilon=0.5)["scores"] == shared
+    assert len(played) == 1 and len(set(shared)) > 2

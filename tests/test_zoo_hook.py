@@ -40,13 +40,13 @@ def test_the_two_readme_commands_run_from_the_built_wheel_outside_the_checkout(t
 
     assert f"NatureDQN from {site / 'sb3_nature/hyperparams/Seaquest.yml'} (set SB3_NATURE=off" in trained
     assert trained.splitlines()[-1].split() == ["python", *enjoy, "--exp-id", "1"]
-    assert "Loading logs/dqn/SeaquestNoFrameskip-v4_1/SeaquestNoFrameskip-v4.zip" in shown
+    assert f"Loading {Path('logs/dqn/SeaquestNoFrameskip-v4_1/SeaquestNoFrameskip-v4.zip')}" in shown
     saved = plain_attributes(elsewhere / "logs/dqn/SeaquestNoFrameskip-v4_1/SeaquestNoFrameskip-v4.zip")
     assert (saved["target_update_interval"], saved["buffer_size"], saved["_n_updates"]) == (10_000, 1_000_000, 5)
     shipped = {path.relative_to(site / "sb3_nature") for path in (site / "sb3_nature").rglob("*.*")}
-    for pattern in ("*.py", "*.csv", "*.html", "py.typed"):
+    for pattern in ("*.py", "*.csv", "*.html", "*.npz", "py.typed"):
         assert {path.relative_to(source / "sb3_nature") for path in (source / "sb3_nature").rglob(pattern)} <= shipped
-    assert len([path for path in shipped if path.suffix == ".yml"]) == 49 + 3 + 4
+    assert len([path for path in shipped if path.suffix == ".yml"]) == 49 + 3 + 4 + 3
 
 
 def test_a_config_without_our_parts_gives_the_same_weights_as_with_the_plugin_off(tmp_path):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from statistics import fmean, pstdev
 from typing import Any
 
@@ -10,6 +9,7 @@ from tqdm import tqdm
 
 from sb3_nature import reference
 from sb3_nature.arena import Arena
+from sb3_nature.commands.sharing import Job, play_with_helpers
 from sb3_nature.protocol import STEP_CAP
 from sb3_nature.runs import names
 from sb3_nature.runs.folder import Run
@@ -20,25 +20,21 @@ from sb3_nature.vec_envs.scoring import Game
 from sb3_nature.zoo.agents import Agent, load_agent
 
 FORMAT = 2
-_WORTH_WORKERS = 8  # games
 
 
-def _play(agent: Agent, episodes: int, seed: int, epsilon: float) -> list[Game]:
-    # Where `Arena` cannot fork, the emulators get processes of their own, and the network stays here.
-    apart = (
-        agent.atari and not agent.own_env and not can_fork() and allowed_threads() > 1 and episodes >= _WORTH_WORKERS
-    )
-    with (
-        closing(Arena(partial(agent.make_env, apart=True) if apart else agent.make_env)) as arena,
-        tqdm(total=episodes, unit="game", leave=False, delay=1, mininterval=1) as bar,
-    ):
+def _play(job: Job, agent: Agent, shareable: bool) -> list[Game]:
+    with tqdm(total=job.n_games, unit="game", leave=False, delay=1, mininterval=1) as bar:
 
         def watch(finished: int) -> bool:
             if finished > bar.n:
                 bar.update(finished - bar.n)
             return True
 
-        return arena.play(agent.player, episodes, epsilon, [seed], watch) or []
+        n_groups = len(Arena.groups(job.n_games, images=True))
+        if shareable and agent.atari and not can_fork() and n_groups > 2 and allowed_threads() > 1:
+            return play_with_helpers(job, agent, min(allowed_threads(), n_groups) - 1, watch)
+        with closing(Arena(agent.make_env)) as arena:
+            return arena.play(agent.player, job.n_games, job.epsilon, [job.seed], watch) or []
 
 
 def evaluate(
@@ -57,7 +53,7 @@ def evaluate(
     """
     checksum, agent = weights_checksum(run.model(best)), load_agent(run, best, make_env)
     epsilon = agent.epsilon if epsilon is None else epsilon
-    games = _play(agent, episodes, seed, epsilon)
+    games = _play(Job(run, best, checksum, episodes, epsilon, seed), agent, shareable=make_env is None)
     scores = [game.score for game in games]
     result = {
         "format": FORMAT,

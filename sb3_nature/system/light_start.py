@@ -33,7 +33,8 @@ def _put_off(name: str) -> None:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
 
     def run_now(missed: str) -> Any:
-        inner = hasattr(module, "__path__") and importlib.util.find_spec(f"{name}.{missed}")
+        # `from package import name` asks here first, also for a module inside the package.
+        inner = spec.submodule_search_locations and importlib.util.find_spec(f"{name}.{missed}")
         if inner or (missed.startswith("__") and missed not in ("__all__", "__version__")):
             raise AttributeError(missed)
         del module.__getattr__
@@ -112,16 +113,22 @@ class MainProgram:
 
 
 def _run(target: bytes, *args: Any) -> None:
-    _import_env_modules()
+    if sys.modules.keys().isdisjoint(_PUT_OFF + _NAMED_ONLY):  # a start-up hook of Python may have been quicker
+        _import_env_modules()
     pickle.loads(target)(*args)
 
 
-def start_lightly(target: Callable[..., None], *args: Any) -> Any:
-    """Start a new Python process that calls `target(*args)`, and return it. The arguments must not need torch."""
-    process = multiprocessing.get_context("spawn").Process(target=_run, args=(pickle.dumps(target), *args))
+def start_without_main(target: Callable[..., None], *args: Any) -> Any:
+    """Start a new Python process that calls `target(*args)` and does not import the main program. Return it."""
+    process = multiprocessing.get_context("spawn").Process(target=target, args=args)
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
         process.start()
     finally:
         sys.modules["__main__"] = main
     return process
+
+
+def start_lightly(target: Callable[..., None], *args: Any) -> Any:
+    """The same, with torch put off. The arguments are unpickled before that, so they must not need SB3."""
+    return start_without_main(_run, pickle.dumps(target), *args)

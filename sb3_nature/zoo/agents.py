@@ -29,7 +29,7 @@ from sb3_nature.runs.folder import Run
 from sb3_nature.runs.loose import CallbackRun, ZipRun
 from sb3_nature.runs.model_zips import is_ours
 from sb3_nature.system.yaml_text import load_yaml
-from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
+from sb3_nature.vec_envs import SerialVecEnv
 from sb3_nature.vec_envs.access import as_agent_sees, map_envs
 from sb3_nature.zoo import config, config_files
 
@@ -40,7 +40,6 @@ class Agent(NamedTuple):
     model: DQN | QRDQN
     make_env: Callable[..., GymEnv]  #: makes one env, capped as the paper's evaluation is; takes `env_kwargs`
     atari: bool
-    own_env: bool = False  #: `make_env` is the user's. Otherwise it also takes `apart`.
 
     @property
     def epsilon(self) -> float:
@@ -60,13 +59,10 @@ class Agent(NamedTuple):
         return network
 
 
-def env_from_settings(
-    env_id: str, settings: dict[str, Any], statistics: Path = Path(), apart: bool = False, **env_kwargs: Any
-) -> VecEnv:
+def env_from_settings(env_id: str, settings: dict[str, Any], statistics: Path = Path(), **env_kwargs: Any) -> VecEnv:
     """Make one env for whole games, as a zoo config describes it.
 
     :param statistics: the folder that holds `VecNormalize`'s
-    :param apart: in a process of its own
     """
     cap = {"max_num_frames_per_episode": FRAME_CAP} if config_files.is_atari(env_id) else {}
     with contextlib.redirect_stdout(io.StringIO()):
@@ -75,7 +71,7 @@ def env_from_settings(
             stats_path=str(statistics),
             should_render=False,
             hyperparams={"normalize": False, "normalize_kwargs": {}, **copy.copy(settings)},
-            vec_env_cls=ParallelVecEnv if apart else SerialVecEnv,
+            vec_env_cls=SerialVecEnv,
             env_kwargs={**cap, **(settings.get("env_kwargs") or {}), **env_kwargs},
         )
 
@@ -178,4 +174,4 @@ def load_agent(run: Run, best: bool = False, make_env: Callable[..., GymEnv] | N
                 f"{run.model(best)} takes {model.observation_space} and gives {model.action_space}, but this env has "
                 f"{env.observation_space} and {env.action_space}. Give the env that it was trained on. {_OWN_ENV}"
             )
-        return Agent(model, make, env.has_attr("ale"), bool(make_env))
+        return Agent(model, make, env.has_attr("ale"))

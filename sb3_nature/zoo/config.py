@@ -45,6 +45,11 @@ def _classes(key: str, value: Any) -> Any:
     return _numbers(value)
 
 
+def _callbacks(key: str, value: Any) -> Any:
+    """The zoo takes a callback's name or an instance, but not the class."""
+    return _classes(key, [*map(dotted_name, value)] if isinstance(value, list) else dotted_name(value))
+
+
 def _policy(key: str, value: Any) -> Any:
     if not isinstance(value := dotted_name(value), str):
         raise settings.refuse(key, value, "the name of a policy, such as sb3_nature.policies.NaturePolicy")
@@ -120,7 +125,8 @@ _AS_IN_CONFIGS: dict[str, settings.Rule] = {
     "learning_rate": _learning_rate,
     "train_freq": _train_freq,
     "loss": _loss,
-    **dict.fromkeys(("env_wrapper", "vec_env_wrapper", "callback"), _classes),
+    "callback": _callbacks,
+    **dict.fromkeys(("env_wrapper", "vec_env_wrapper"), _classes),
     **dict.fromkeys(
         ("env_kwargs", "monitor_kwargs", "policy_kwargs", "replay_buffer_kwargs", "optimizer_kwargs"), _arguments
     ),
