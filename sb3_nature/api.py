@@ -26,14 +26,17 @@ def train(
 ) -> Run:
     """Do what `python -m rl_zoo3.train --algo dqn` does. Each call is a new run, in a new folder under `folder`.
 
-    :param conf: a preset, such as `fast`, or a config file. By default the env's own file.
+    :param conf: a preset, such as `fast`, or a config file. By default our file for the env, or else the zoo's
+        settings, which the command would give to stock DQN and this gives to `NatureDQN`.
     :param settings: any setting, such as `n_timesteps=50_000` or `double_q=True`, and any of the zoo's options, such
         as `eval_freq=-1`, `device="cpu"`, `env_kwargs={...}` or `gym_packages=["my_envs"]`
     """
-    from sb3_nature.zoo import launch
+    from sb3_nature.zoo import config, launch
 
     with as_exceptions():
-        given = {"algo": "dqn", "env": env_id, "conf_file": conf, "log_folder": folder, "seed": seed}
+        given: dict[str, Any] = {"algo": "dqn", "env": env_id, "conf_file": conf, "log_folder": folder, "seed": seed}
+        if conf is None and not settings.keys() & {"algo", "trained_agent"}:
+            given |= config.to_make_ours(env_id, settings.get("gym_packages"))
         return Run(launch.train(given | settings))
 
 

@@ -15,7 +15,7 @@ import torch as th
 from stable_baselines3 import DQN
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, sync_envs_normalization
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.dqn.policies import QNetwork
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
@@ -24,7 +24,7 @@ from sb3_nature.learning.passes import make_passes
 from sb3_nature.learning.plan import own_play
 from sb3_nature.protocol import FRAME_CAP, STEP_CAP, epsilon_greedy
 from sb3_nature.system.machine import allowed_threads, can_fork, torch_threads
-from sb3_nature.vec_envs.access import as_agent_sees, has_time_limit, play_real_games
+from sb3_nature.vec_envs.access import as_agent_sees, copy_normalization, has_time_limit, play_real_games
 from sb3_nature.vec_envs.parallel import join
 from sb3_nature.vec_envs.scoring import Game, Scorekeeper
 
@@ -191,11 +191,11 @@ class Arena:
 
         :param network: a Q-network, or a whole model, whose own `predict` then counts too
         :param watch: called often with the number of finished games; False gives up, and None is returned
-        :param normalized_like: an env whose `VecNormalize` statistics to use
+        :param normalized_like: an env whose statistics to scale observations by
         """
         results: Any = self._tournament(network, n_games, epsilon, seed)
         for env in self._envs if normalized_like else ():
-            sync_envs_normalization(normalized_like, env)  # type: ignore[arg-type]
+            copy_normalization(normalized_like, env)  # type: ignore[arg-type]
         workers = min(self._cores, len(results.groups)) if results.player.network.device.type == "cpu" else 1
         # Only a fork is worth it for a few games: a fresh process would spend longer importing torch than playing.
         here = all(isinstance(env.unwrapped, DummyVecEnv) for env in self._envs)  # a copy cannot share their pipes

@@ -56,6 +56,7 @@ class Corridor(gym.Env):
         self.observation_space = {
             "numbers": numbers,
             "cell": gym.spaces.Discrete(31),
+            "from -5": gym.spaces.Discrete(36, start=-5),
             "screen": gym.spaces.Box(0, 255, (40, 60, 3), np.uint8),
             "parts": gym.spaces.Dict(cell=gym.spaces.Discrete(31), rest=gym.spaces.Tuple([numbers])),
         }[seen_as]
@@ -68,7 +69,13 @@ class Corridor(gym.Env):
     def _seen(self):
         numbers = np.float32([self.time])
         parts = {"cell": self.time, "rest": (numbers,)}
-        return {"numbers": numbers, "cell": self.time, "screen": self.render(), "parts": parts}[self.seen_as]
+        return {
+            "numbers": numbers,
+            "cell": self.time,
+            "from -5": self.time - 5,
+            "screen": self.render(),
+            "parts": parts,
+        }[self.seen_as]
 
     def reset(self, *, seed=None, options=None):
         self.time = 0
@@ -120,7 +127,7 @@ def test_make_env_gives_what_the_wrappers_give_by_hand():
     assert type(NatureDQN("CnnPolicy", ours).replay_buffer) is FrameReplayBuffer
 
 
-@pytest.mark.parametrize("seen_as", ["numbers", "cell", "screen", "parts"])
+@pytest.mark.parametrize("seen_as", ["numbers", "cell", "from -5", "screen", "parts"])
 def test_fast_learns_an_own_env_whatever_it_shows(seen_as):
     quick = {"learning_starts": 100, "n_envs": 1, "train_freq": 4, "batch_size": 16, "n_steps": 1, "gamma": 0.0}
     options = {"env_kwargs": {"seen_as": seen_as}, "learning_rate": 3e-3, **BRIEF, "n_timesteps": 700}
@@ -175,6 +182,36 @@ def test_an_env_that_a_zip_cannot_describe_is_refused_and_can_be_given():
     with pytest.raises(UserError, match=r"could not note how to make TransformObservation.*env="):
         Run("model.zip").evaluate()
     assert Run("model.zip", env=make).evaluate(1)["mean"] == greedy_score(model, make_vec_env(make))
+
+
+def test_gymnasiums_normalisation_is_resumed_and_copied_for_evaluations_and_never_played_without_its_statistics():
+    def make():
+        return gym.wrappers.NormalizeObservation(gym.make("Corridor-v0"))
+
+    model, evaluation = NatureDQN("MlpPolicy", make(), seed=0), callbacks.GameEvalCallback(make, "out", 20, 1)
+    evaluation.on_learn_exit = lambda: None  # keeps its envs
+    model.learn(20, [evaluation, callbacks.RunCheckpointCallback("out")])
+    checkpoints.resume(resumed := NatureDQN("MlpPolicy", make(), seed=0), "out")
+    for env in (resumed.env, evaluation._arena._envs[0]):
+        assert env.get_attr("obs_rms")[0].mean == pytest.approx([10], abs=0.01)  # of 0 to 20
+    with pytest.raises(UserError, match="statistics of `NormalizeObservation`"):
+        Run("out").evaluate()
+
+
+def test_train_never_falls_back_to_stock_dqn_which_could_not_resume():
+    assert sb3_nature.train("Corridor-v0", n_timesteps=40, eval_freq=-1).resume(80).load_model().num_timesteps == 80
+
+
+def test_a_stock_atari_zip_is_not_played_at_16_frames_a_step():
+    DQN("CnnPolicy", VecFrameStack(make_atari_env("PongNoFrameskip-v4"), 4), buffer_size=1).save("stock")
+    with pytest.raises(UserError, match="would skip again"):
+        Run("stock.zip", "ALE/Pong-v5").evaluate()
+
+
+def test_a_shipped_agent_trains_on_with_the_settings_that_it_was_trained_with():
+    agent = next(Run("Breakout").folder.glob("*.zip"))
+    model = sb3_nature.train("BreakoutNoFrameskip-v4", trained_agent=agent, **{**BRIEF, "n_timesteps": 8}).load_model()
+    assert (model.n_steps, model.loss, model.learning_starts, model.n_envs) == (3, "mse", 5000, 8)
 
 
 def test_a_stock_zip_needs_its_env_named_and_the_right_one():

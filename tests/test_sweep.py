@@ -123,6 +123,7 @@ def test_named_arms_train_with_their_settings_on_an_env_from_the_users_package(t
     )
     found = [(entry.setting, entry.scores, "double" in entry.algorithm) for entry in collect(tmp_path / "study")]
     assert found == [("One", [5], False), ("Two Q", [5], True)]
+    assert [entry.setting for entry in collect(tmp_path / "study/One")] == ["One"]
     assert NatureDQN.load(next(tmp_path.glob("study/Two*/*/dqn/*/Mine-v0.zip"))).gamma == 0.5
 
 

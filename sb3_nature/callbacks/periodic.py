@@ -68,7 +68,7 @@ class PlayingCallback(PeriodicCallback):
             epsilon,
             seed=[model.seed or 0, model.num_timesteps, stream],
             watch=lambda _: model.stop_signal is None,
-            normalized_like=model.env if model.get_vec_normalize_env() else None,
+            normalized_like=model.env,
         )
 
     def on_learn_exit(self) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import gymnasium.wrappers.utils
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.monitor import Monitor
@@ -15,7 +16,7 @@ from sb3_nature.vec_envs.access import map_envs
 from sb3_nature.wrappers import NatureAtari
 from sb3_nature.wrappers.base import layers
 
-_HOLDERS = (RunningMeanStd, StackedObservations)
+_HOLDERS = (RunningMeanStd, gym.wrappers.utils.RunningMeanStd, StackedObservations)
 # Settings of this process, not of the game
 _NOT_STATE = {"render_mode", "_cached_spec", "_seeds", "_options", "metadata", "_metadata", "_saved_kwargs"}
 

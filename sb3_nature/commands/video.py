@@ -105,8 +105,8 @@ def record(
     if kind not in ("mp4", "gif"):
         raise UserError(f"Cannot write {path}: end its name in .mp4 or .gif.")
     env = play_real_games(as_agent_sees(agent.make_env(render_mode="rgb_array")))
-    if "rgb_array" not in env.metadata.get("render_modes", ()):
-        raise UserError("This env draws no pictures. Give it a `render` for the mode rgb_array, listed in `metadata`.")
+    if env.render_mode != "rgb_array":
+        raise UserError("This env draws no pictures. It must be given `render_mode='rgb_array'`, keep it, and render.")
     recording = _Recording(agent, env, seed, panel, salient)
     frames = itertools.islice(recording, None if seconds is None else max(round(seconds * recording.fps), 1))
     with closing(env), tempfile.TemporaryDirectory() as work, replacing(path.absolute()) as scratch:

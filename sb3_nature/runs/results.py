@@ -121,6 +121,12 @@ def _setting(run: Run) -> str:
     return " ".join(words if run.status() or args.get("algo") != "dqn" else ["stock", *words])
 
 
+def _name_in_study(run: Run) -> str | None:
+    folder = run.location.resolve()
+    named = (cell for study in folder.parents[3:4] for cell in read_cells(study) if cell.run(study).folder == folder)
+    return next((cell.setting for cell in named), None)
+
+
 def _describe(result: Result, run: Run) -> None:
     status, record = run.status(), run.settings
     result.steps, result.learned = status.get("steps"), status.get("updates") != 0
@@ -195,13 +201,14 @@ def _result(run: Run, result: Result, window: int | None, target: float | None) 
 
 
 def result_of(run: Run, name: str, window: int | None = None, target: float | None = None) -> Result:
-    """Return what a run outside a sweep has come to.
+    """Return what a run has come to.
 
     :param window: games in its rolling mean
     :param target: the score to which its steps are counted
     """
     try:
-        return _result(run, Result(name, run.env_id, _setting(run), run.args.get("seed")), window, target)
+        setting = _name_in_study(run) or _setting(run)
+        return _result(run, Result(name, run.env_id, setting, run.args.get("seed")), window, target)
     except UserError as error:
         return Result(name, run.params_folder.name, "unknown", None, f"unreadable: {error}")
 

@@ -1,11 +1,13 @@
 """Reaching the envs inside any of the vector envs."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from gymnasium import spaces
+from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, sync_envs_normalization, unwrap_vec_normalize
 
 from sb3_nature.errors import UserError
 from sb3_nature.protocol import game_name
@@ -67,6 +69,16 @@ def play_real_games(env: VecEnv) -> VecEnv:
     if env.has_attr("play_real_games"):
         env.env_method("play_real_games")
     return env
+
+
+def copy_normalization(source: VecEnv, target: VecEnv) -> None:
+    """Make an env for games scale its observations as the one for training does now."""
+    if unwrap_vec_normalize(source):
+        sync_envs_normalization(source, target)
+    if all(each.env_is_wrapped(NormalizeObservation, 0)[0] for each in (source, target)):
+        statistics = copy.deepcopy(source.unwrapped.get_attr("obs_rms", 0)[0])
+        for name, value in (("obs_rms", statistics), ("_update_running_mean", False)):
+            target.env_method("set_wrapper_attr", name, value)
 
 
 def game_of(env: VecEnv) -> str | None:

@@ -4,7 +4,9 @@ import inspect
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import yaml
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common import atari_wrappers
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import (
@@ -49,12 +51,18 @@ def _arguments(wrapper: gym.Env) -> dict[str, Any] | None:
     return arguments if _can_be_written(arguments) else None
 
 
+def module_of(spec: EnvSpec) -> str:
+    entry = spec.entry_point
+    return entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "__main__")
+
+
 def _of_one(env: gym.Env) -> dict[str, Any]:
     base, *wrappers = (layer for layer in reversed(layers(env)) if type(layer) not in _IDLE)
     if (spec := base.spec) is None or spec.id not in gym.registry:
         return {"env": type(base).__name__, "unknown": [f"{type(base).__name__}, which was not made from an id"]}
     registered = gym.spec(spec.id)
     given = {name: each for name, each in spec.kwargs.items() if repr(each) != repr(registered.kwargs.get(name))}
+    given = {name: each.item() if isinstance(each, np.generic) else each for name, each in given.items()}
     given.pop("render_mode", None)
     limited = wrappers and type(wrappers[0]).__name__ in ("TimeLimit", "PatchedTimeLimit")  # the zoo has its own
     limit = vars(wrappers.pop(0))["_max_episode_steps"] if limited else None
@@ -65,10 +73,9 @@ def _of_one(env: gym.Env) -> dict[str, Any]:
     unknown += [kind.__name__ for kind, arguments in described if arguments is None or not _can_be_written(kind)]
     if unknown:
         return {"env": spec.id, "unknown": unknown}
-    entry = spec.entry_point
     return {
         "env": spec.id,
-        "module": entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", None),
+        "module": module_of(spec),
         "env_kwargs": given,
         "env_wrapper": [{f"{kind.__module__}.{kind.__name__}": arguments} for kind, arguments in described],
     }

@@ -89,8 +89,16 @@ def _assumed_settings(run: CallbackRun) -> dict[str, Any]:
         return {}
     ours = is_ours(run.model_zip) and "env_recipe" not in run.saved  # since then, only SB3's wrappers go unrecorded
     file = config_files.default_file(run.game, atari=True) if ours else config.ZOO_FILE
-    print(f"{run.model_zip} does not say how its env was made, so that is taken from {file}.")
-    return config_files.block_for(str(file), run.env_id)
+    block = config_files.block_for(str(file), run.env_id)
+    print(
+        f"{run.model_zip} does not say how its env was made, so it gets 4 stacked frames of {block['env_wrapper'][0]}."
+    )
+    if not ours and gym.spec(run.env_id).kwargs["frameskip"] != 1:
+        raise UserError(
+            f"{run.env_id} skips frames by itself, and SB3's AtariWrapper would skip again. Give "
+            f"{run.game}NoFrameskip-v4, if the model was trained on that. {_OWN_ENV}"
+        )
+    return block
 
 
 def _loose_settings(run: CallbackRun) -> dict[str, Any]:
@@ -173,5 +181,10 @@ def load_agent(run: Run, best: bool = False, make_env: Callable[..., GymEnv] | N
             raise UserError(
                 f"{run.model(best)} takes {model.observation_space} and gives {model.action_space}, but this env has "
                 f"{env.observation_space} and {env.action_space}. Give the env that it was trained on. {_OWN_ENV}"
+            )
+        if make_env is None and any(env.env_is_wrapped(gym.wrappers.NormalizeObservation)):
+            raise UserError(
+                f"The statistics of `NormalizeObservation` are not in {run.model(best)}, so it would play badly. "
+                f"Train with `normalize: true` or `VecNormalize`, whose statistics are saved. {_OWN_ENV}"
             )
         return Agent(model, make, env.has_attr("ale"))

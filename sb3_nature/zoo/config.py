@@ -38,6 +38,8 @@ def _classes(key: str, value: Any) -> Any:
         dotted, arguments = next(iter(entry.items())) if isinstance(entry, dict) and entry else (entry, {})
         if not isinstance(arguments, dict) or (isinstance(entry, dict) and len(entry) != 1):
             raise settings.refuse(key, entry, "a class, with its arguments indented below it")
+        if key != "callback" and not isinstance(dotted, str | type):
+            raise settings.refuse(key, entry, "a class, or {class: its arguments}")
         kind = settings.import_class(key, dotted)
         parameters = inspect.signature(kind).parameters if isinstance(kind, type) else {}
         if arguments and not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
@@ -61,6 +63,8 @@ def _policy(key: str, value: Any) -> Any:
 
 
 def _learning_rate(key: str, value: Any) -> Any:
+    if callable(value):
+        raise settings.refuse(key, value, "a number, or for one that falls to 0, a text such as lin_0.001")
     if isinstance(value, str) and value.startswith("lin_"):
         return f"lin_{number(0, above=True)(key, value.removeprefix('lin_'))}"
     return number(0, above=True)(key, value)
@@ -202,3 +206,10 @@ def our_config(config: str | None, env_id: str, params: dict[str, Any], trained_
     if file is not None and config_files.find_block(config_files.read_config(str(file)), env_id):
         return str(file)
     return str(ZOO_FILE) if trained_agent or _is_our_block(params) else None
+
+
+def to_make_ours(env_id: str, packages: Any = None, config: str | None = None) -> dict[str, Any]:
+    """Return the setting, if one is needed, by which `NatureDQN` trains where the zoo would take stock DQN."""
+    config_files.import_packages([packages] if isinstance(packages, str) else packages)
+    config_files.require_env(env_id)
+    return {} if our_config(config, env_id, {}, "") else {"algorithm": settings.RUN["algorithm"].default}

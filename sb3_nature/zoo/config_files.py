@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium import spaces
 
 from sb3_nature.errors import UserError
@@ -52,8 +53,11 @@ def import_packages(names: Iterable[str] | None) -> None:
 
 
 def require_env(env_id: str, *other_names: str) -> None:
+    if not isinstance(env_id, str):
+        raise UserError(f"{env_id} is no id. Give your env one, `gymnasium.register('Mine-v0', MyEnv)`, and pass that.")
     if env_id not in gym.registry:
-        nearest = difflib.get_close_matches(str(env_id), [*gym.registry, *other_names], n=1, cutoff=0)[0]
+        wanted = game if (game := f"{env_id.capitalize()}NoFrameskip-v4") in gym.registry else env_id
+        nearest = difflib.get_close_matches(wanted, [*gym.registry, *other_names], n=1, cutoff=0)[0]
         raise UserError(
             f"`{env_id}` is no env. The nearest is {nearest}. "
             "For an env of your own, give the module that registers it with --gym-packages."
@@ -67,7 +71,8 @@ def is_atari(env_id: str) -> bool:
 def _kind_of_observations(env_id: str, env_kwargs: dict[str, Any]) -> str:
     with closing(gym.spec(env_id).make(**env_kwargs)) as env:
         space = env.observation_space
-    return "images" if is_rgb(space) else "nested" if isinstance(space, spaces.Dict | spaces.Tuple) else "default"
+    unfit_for_sb3 = isinstance(space, spaces.Dict | spaces.Tuple) or np.any(getattr(space, "start", 0))
+    return "images" if is_rgb(space) else "nested" if unfit_for_sb3 else "default"
 
 
 def find_block(blocks: dict[str, Any], env_id: str, env_kwargs: dict[str, Any] | None = None) -> dict[str, Any] | None:

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
+import gymnasium as gym
 import rl_zoo3.train
 import torch as th
 from rl_zoo3.exp_manager import ExperimentManager
@@ -17,7 +18,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_nature import settings
 from sb3_nature.runs.folder import command_line
+from sb3_nature.system.light_start import is_library
 from sb3_nature.system.machine import torch_threads
+from sb3_nature.vec_envs.recipe import module_of
 from sb3_nature.zoo.config_files import import_packages, require_env
 from sb3_nature.zoo.dotted import with_names
 
@@ -42,6 +45,12 @@ def _as_words(action: argparse.Action, value: Any) -> list[Any]:
     return [action.option_strings[-1], *words] if value not in ([], None) and value is not False else []
 
 
+def _own_package(env_id: str) -> list[str]:
+    """Return the module of a user's env, so that a command in another process can find it."""
+    module = module_of(gym.spec(env_id))
+    return [] if is_library(module) or module == "__main__" else [module]
+
+
 def train(keywords: Mapping[str, Any]) -> Path:
     """Run `rl_zoo3.train`, and return the run's folder.
 
@@ -56,7 +65,8 @@ def train(keywords: Mapping[str, Any]) -> Path:
             options = {name: _as_option(actions[name], each) for name, each in options.items()}
             options["hyperparams"] = {name: each for name, each in keywords.items() if name not in actions} or None
             import_packages(options.get("gym_packages"))
-            require_env(options["env"])
+            require_env(keywords["env"])
+            options.setdefault("gym_packages", _own_package(options["env"]))
             words.extend(word for name, each in options.items() for word in _as_words(actions[name], each))
             stack.enter_context(patch.object(sys, "orig_argv", [command_line(*words)]))  # for the run's command.txt
             return super().parse_args([], argparse.Namespace(**options))

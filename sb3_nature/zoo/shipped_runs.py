@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 import torch as th
 import yaml
+from rl_zoo3.utils import linear_schedule
 
-from sb3_nature import policies, shipped
+from sb3_nature import shipped
 from sb3_nature.dqn import NatureDQN
 from sb3_nature.errors import UserError
 from sb3_nature.protocol import EVALUATION_EPSILON, game_name
 from sb3_nature.runs.folder import Run
+from sb3_nature.settings import ALGORITHM
 from sb3_nature.system.files import write_text
 from sb3_nature.zoo.agents import env_from_settings
 from sb3_nature.zoo.config_files import require_env
@@ -28,8 +30,11 @@ def unpack(env_id: str) -> Run:
     if run.status():
         raise UserError(f"{run.folder} holds a run of your own. Move it, or work in another folder.")
     with closing(env_from_settings(env_id, settings)) as env:
-        network = {name: settings[name] for name in policies.NETWORK_OPTIONS}
-        model = NatureDQN(settings["policy"], env, device="cpu", **network)
+        arguments = {name: value for name, value in settings.items() if name in ALGORITHM}
+        if isinstance(rate := arguments["learning_rate"], str):
+            arguments["learning_rate"] = linear_schedule(rate.removeprefix("lin_"))
+        model = NatureDQN(settings["policy"], env, device="cpu", **arguments)
+    model.algorithm, model.run_settings = settings["algorithm"], yaml.dump(settings)  # type: ignore[attr-defined]
     with np.load(shipped.FOLDER / f"{game}.npz", allow_pickle=False) as weights:
         for each in (model.q_net, model.q_net_target):
             each.load_state_dict({name: th.from_numpy(array) for name, array in weights.items()})

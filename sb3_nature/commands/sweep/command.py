@@ -28,7 +28,10 @@ def sweep(args: argparse.Namespace) -> None:
         f"{len(plan.cells)} cells in {args.folder}: {len(plan.cells) - len(left)} done, {len(left)} to run.", flush=True
     )
     if args.dry_run:
-        return print("\n".join(f"{cell}: {cell.run(study).state()}" for cell in plan.cells))
+        for each in plan.cells:
+            state = each.run(study).state()
+            print(f"{each}: {'shorter than planned' if state == 'finished' and not each.is_trained(study) else state}")
+        return None
     if importlib.util.find_spec("distributed") is None:
         raise UserError(
             "A sweep needs Dask. Install the `sweep` extra: pip install '.[sweep]' in the project's folder."

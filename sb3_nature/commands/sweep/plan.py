@@ -124,7 +124,9 @@ def make_plan(
     seen: dict[tuple[str, str], str] = {}
     algorithms: dict[tuple[str, str], None] = {}
     for env, (name, (conf, of_arm)), (words, varied) in itertools.product(ids, names.items(), _variations(axes)):
-        block = block_of(env, conf, params := of_arm | varied, steps)
+        # An arm with no setting of ours would otherwise be stock DQN, and its rivals not.
+        params = (config.to_make_ours(env, config=conf) if arms else {}) | of_arm | varied
+        block = block_of(env, conf, params, steps)
         algorithms[name + words, in_words(block)] = None
         length, meaning = (
             int(block["n_timesteps"]),
