@@ -206,7 +206,7 @@ class NatureDQN(DQN):
             callback.on_training_start(locals(), globals())
             while self.num_timesteps < total_timesteps and not self.stop_requested:
                 env: Any = self.env
-                if engine.plan.timetable == "interleaved":
+                if engine.plan.learns_while_envs_step:
                     env = self._meanwhile(env)
                 else:
                     self._make_due_updates()  # those that were still owed when a checkpoint was written
@@ -221,7 +221,7 @@ class NatureDQN(DQN):
                 )
                 self.stop_requested |= not rollout.continue_training
                 self.count_due_updates()
-                if engine.plan.timetable != "interleaved":
+                if not engine.plan.learns_while_envs_step:
                     # An update that is under way ends with the next rollout, even if that earns none. So a checkpoint
                     # or an evaluation, which must end it there, does not change the run.
                     self._make_due_updates() if self._updates_due else engine.finish()

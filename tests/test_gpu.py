@@ -4,6 +4,7 @@ import torch as th
 from conftest import QUICK, At, atari, train, weights
 
 from sb3_nature import NatureDQN, cli
+from sb3_nature.learning.timetables.graphs import Graph
 
 pytestmark = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
 EXTENSIONS = {"double_q": True, "dueling": True, "layer_norm": True, "n_steps": 3, "advantage_learning": 0.5}
@@ -15,7 +16,13 @@ def warmed_up(steps=600, n_envs=1, **options):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"optimizer": "nature_rmsprop", "target_network": False}, {**EXTENSIONS, "quantiles": 32}]
+    "options",
+    [
+        {},
+        {"optimizer": "nature_rmsprop", "target_network": False},
+        {**EXTENSIONS, "quantiles": 32},
+        {"train_freq": 40, "gradient_steps": 10},
+    ],
 )
 def test_100_captured_updates_equal_100_called_ones_under_a_falling_learning_rate(options, monkeypatch, capsys):
     def run():
@@ -25,7 +32,7 @@ def test_100_captured_updates_equal_100_called_ones_under_a_falling_learning_rat
 
     start, graphed = run()
     assert "without a CUDA graph" not in capsys.readouterr().out
-    monkeypatch.setattr("sb3_nature.learning.timetables.graphs._WARM_UP_CALLS", 10**9)
+    monkeypatch.setattr(Graph, "__call__", lambda graph, quick, plain: plain())
     _, called = run()
     assert (graphed - called).norm() < 0.01 * (called - start).norm()
 
@@ -58,7 +65,6 @@ def test_an_update_does_not_wait_for_the_card():
         th.cuda.set_sync_debug_mode("error")
         try:
             model.train(20, 32)
-            model._engine.before_env_step(last=False)
         finally:
             th.cuda.set_sync_debug_mode("default")
 

@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves
 from sb3_nature.buffers.on_device import DeviceReplay
 from sb3_nature.learning import engine, plan
 from sb3_nature.learning.timetables import Graphed
+from sb3_nature.learning.timetables.graphs import Graph
 
 
 class StandIn(TorchDispatchMode):
@@ -88,7 +89,7 @@ def trained(callback=None, **options):
 
 
 def never_captured(monkeypatch):
-    monkeypatch.setattr("sb3_nature.learning.timetables.graphs._WARM_UP_CALLS", 10**9)
+    monkeypatch.setattr(Graph, "__call__", lambda graph, quick, plain: plain())
 
 
 EXTENSIONS = {"double_q": True, "dueling": True, "layer_norm": True, "n_steps": 3, "advantage_learning": 0.5}
@@ -102,6 +103,8 @@ EXTENSIONS = {"double_q": True, "dueling": True, "layer_norm": True, "n_steps": 
         {"optimizer": "nature_rmsprop", "target_network": False},
         {**EXTENSIONS, "prioritized_replay": True, "quantiles": 3},
         {"policy": "MlpPolicy", "env": "CartPole-v1"},
+        {"gradient_steps": 3, "n_steps": 3, "advantage_learning": 0.5},
+        {"gradient_steps": 3, "double_q": True},
     ],
 )
 def test_replayed_updates_equal_called_ones_under_a_falling_rate(options, on_card, card, monkeypatch, capsys):
@@ -178,7 +181,7 @@ def test_the_graphs_and_the_replays_mirror_are_freed_when_learn_ends(card):
     def note(model):
         timetable = model._engine._timetable
         assert type(timetable) is Graphed
-        held.extend(map(weakref.ref, (timetable.replay, timetable._learn._graph)))
+        held.extend(map(weakref.ref, (timetable.replay, timetable._graphs[1]._graph)))
 
     gc.disable()
     try:

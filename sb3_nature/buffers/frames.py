@@ -10,6 +10,7 @@ from lz4.block import compress, decompress
 
 from sb3_nature.buffers.base import ColumnReplayBuffer, Columns
 from sb3_nature.errors import UserError
+from sb3_nature.kernels import stacks
 from sb3_nature.system.arrays import Array, library
 from sb3_nature.system.machine import keep_freed_memory
 
@@ -21,10 +22,14 @@ _KEY_PERIOD = 32  # frames of one env that share a key
 _BUSY_SHARE = 1 / 6  # a frame that compresses to more than this share of its size is worth a key
 
 
-def _split(stack: np.ndarray) -> list[bytes]:
-    """Return the frames of a (frames, height, width) stack, which `VecTransposeImage` leaves interleaved."""
-    interleaved = stack.transpose(1, 2, 0)
-    return [frame.tobytes() for frame in (cv2.split(interleaved) if interleaved.flags.c_contiguous else stack)]
+def _follow(latest: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> tuple[np.ndarray, ...]:
+    """`stacks.follow`, for any (envs, frames, height, width). The kernel takes those of `VecTransposeImage`."""
+    words = [stacks.as_words(each.transpose(0, 2, 3, 1)) for each in (latest, obs, next_obs)]
+    if all(each is not None for each in words):
+        return stacks.follow(*words)
+    same = (obs == latest).all(axis=(1, 2, 3))
+    latest[...] = next_obs
+    return same, (obs[:, 1:] == next_obs[:, :-1]).all(axis=(1, 2, 3)), next_obs[:, -1]
 
 
 def next_ids(rows: Array) -> Array:
@@ -54,13 +59,13 @@ class _Stacks:
         rows = np.unique(np.arange(len(self))[index[0] if index and index[0] is not None else ...])
         table = buffer.frame_ids[written := rows[rows < buffer.size()]]
         ids = next_ids(table) if self._following else table[..., :-1]
-        stacks = np.zeros((len(rows), *self.shape[1:]), np.uint8)  # type: ignore[arg-type]
-        stacks[: len(written)] = buffer.unpack(ids.ravel().tolist()).reshape(-1, *self.shape[1:])  # type: ignore[arg-type]
+        found = np.zeros((len(rows), *self.shape[1:]), np.uint8)  # type: ignore[arg-type]
+        found[: len(written)] = buffer.unpack(ids.ravel().tolist()).reshape(-1, *self.shape[1:])  # type: ignore[arg-type]
         if not index or index[0] is None or index[0] is Ellipsis:
-            return stacks[index]
+            return found[index]
         if isinstance(index[0], slice):
-            return stacks[(slice(None, None, -1 if (index[0].step or 1) < 0 else 1), *index[1:])]
-        return stacks[(rows.searchsorted(np.arange(len(self))[index[0]]), *index[1:])]
+            return found[(slice(None, None, -1 if (index[0].step or 1) < 0 else 1), *index[1:])]
+        return found[(rows.searchsorted(np.arange(len(self))[index[0]]), *index[1:])]
 
     def __setitem__(self, index: Any, value: Any) -> None:
         raise UserError(
@@ -110,12 +115,15 @@ class FrameReplayBuffer(ColumnReplayBuffer):
         self._current_keys = [(b"", 0)] * self.n_envs  # with the uses left
         #: The number of the oldest frame kept
         self.first_id = 0
-        #: Per env, the frames of the last next observation and their numbers
-        self._latest: list[tuple[list[bytes], list[int]]] = [([], [])] * self.n_envs
+        #: The last next observations, and per env the numbers of their frames
+        self._latest_obs: np.ndarray | None = None
+        self._latest_ids: list[list[int]] = [[]] * self.n_envs
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        keyless = {"_keys": [b""] * len(state["_frames"]), "_current_keys": [(b"", 0)] * state["n_envs"]}
-        vars(self).update(keyless | state)  # pickles of releases up to 0.2 have no keys
+        self.n_envs = state["n_envs"]
+        self._forget_frames()
+        vars(self).update({"_keys": [b""] * len(state["_frames"])} | state)  # releases up to 0.2 had no keys
+        self._latest_obs, self._latest_ids = None, [[]] * self.n_envs  # pickle does not keep the order in memory
 
     @property
     def next_id(self) -> int:
@@ -130,8 +138,9 @@ class FrameReplayBuffer(ColumnReplayBuffer):
         self._keys.append(key)
         return self.next_id - 1
 
-    def _keep_stack(self, frames: list[bytes], env: int) -> list[int]:
+    def _keep_stack(self, stack: np.ndarray, env: int) -> list[int]:
         """Keep the frames that start an episode. Its blank or repeated ones share a number."""
+        frames = [frame.tobytes() for frame in stack]
         ids: list[int] = []
         for index, frame in enumerate(frames):
             ids.append(ids[-1] if index and frame == frames[index - 1] else self._keep(frame, env))
@@ -141,19 +150,17 @@ class FrameReplayBuffer(ColumnReplayBuffer):
         shape = self.n_envs, *self.obs_shape
         if (obs.dtype, next_obs.dtype, obs.shape, next_obs.shape) != (np.uint8, np.uint8, shape, shape):
             obs, next_obs = (np.broadcast_to(each.astype(np.uint8), shape) for each in (obs, next_obs))  # type: ignore[arg-type]
+        if self._latest_obs is None:
+            self._latest_obs = np.zeros_like(next_obs)
         rows = []
-        for env in range(self.n_envs):
-            frames, next_frames = _split(obs[env]), _split(next_obs[env])
-            latest, ids = self._latest[env]
-            if frames != latest:
-                ids = self._keep_stack(frames, env)
-            if frames[1:] == next_frames[:-1]:
-                later = [*ids[1:], self._keep(next_frames[-1], env)]
-                rows.append([*ids, later[-1]])
+        for env, (same, moved_on, newest) in enumerate(zip(*_follow(self._latest_obs, obs, next_obs), strict=True)):
+            ids = self._latest_ids[env] if same and self._latest_ids[env] else self._keep_stack(obs[env], env)
+            if moved_on:
+                later = [*ids[1:], self._keep(newest.tobytes(), env)]
             else:
-                later = [self._keep(frame, env) for frame in next_frames]
-                rows.append([*ids, -later[-1]])
-            self._latest[env] = next_frames, later
+                later = [self._keep(frame.tobytes(), env) for frame in next_obs[env]]
+            rows.append([*ids, later[-1] if moved_on else -later[-1]])
+            self._latest_ids[env] = later
         self.frame_ids[self.pos] = rows
         if self.full and self.added % max(_RELEASE_PERIOD // self.n_envs, 1) == 0:
             oldest = int(self.frame_ids[(self.pos + 1) % self.buffer_size, :, :-1].min())

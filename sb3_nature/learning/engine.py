@@ -1,6 +1,5 @@
 """Builds what a model's plan asks for, and builds it again when other people's code has changed the model."""
 
-from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -206,9 +205,7 @@ class Engine:
         return self._timetable.greedy(obs, wanted)
 
     def before_env_step(self, last: bool) -> None:
-        # Only the graphed timetable uses torch here, and so needs the watch to pause.
-        with self if self.plan.timetable == "graphed" else nullcontext():
-            self._timetable.before_env_step(last)
+        self._timetable.before_env_step(last)
 
     def finish(self) -> None:
         """Bring the weights up to date with every update that was started."""

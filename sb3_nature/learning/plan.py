@@ -57,6 +57,10 @@ class Plan:
     has_modes: bool  #: the network may differ between training and play, as with dropout
     own_train: bool
 
+    @property
+    def learns_while_envs_step(self) -> bool:
+        return self.timetable in ("interleaved", "graphed")
+
     def __str__(self) -> str:
         parts = [f"on {self.device} in {self.precision}, {self.threads} thread(s)", f"the network {self.online}"]
         if self.target and self.target.torso != self.online.torso:

@@ -1,12 +1,13 @@
 """A quicker `VecFrameStack` for four grey frames."""
 
-import sys
 from typing import Any
 
 import numpy as np
 from gymnasium.wrappers import FrameStackObservation
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, unwrap_vec_wrapper
 from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
+
+from sb3_nature.kernels import stacks
 
 
 class PackedStack(StackedObservations):
@@ -15,15 +16,14 @@ class PackedStack(StackedObservations):
     def update(
         self, observations: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]
     ) -> tuple[np.ndarray, list[dict[str, Any]]]:
-        newest = observations.astype(np.uint8, copy=False).astype(np.uint32) << 24
-        pixels = self.stacked_obs.view(np.uint32) >> 8
-        stacked = pixels.view(np.uint8)
+        frames = np.require(observations, np.uint8, ["C", "W"]).reshape(len(observations), -1)
+        words = stacks.as_words(np.require(self.stacked_obs, np.uint8, ["C", "W"]))
+        stacked = stacks.push(words, frames).view(np.uint8).reshape(self.stacked_obs.shape)
         for env in dones.nonzero()[0]:
             if "terminal_observation" in infos[env]:
-                stacked[env, ..., 3:] = infos[env]["terminal_observation"]
-                infos[env]["terminal_observation"] = stacked[env].copy()
-            stacked[env] = 0
-        pixels |= newest
+                ending = stacked[env, ..., :3], infos[env]["terminal_observation"]
+                infos[env]["terminal_observation"] = np.concatenate(ending, axis=-1, dtype=np.uint8, casting="unsafe")
+            stacked[env, ..., :3] = 0
         self.stacked_obs = stacked
         return stacked, infos
 
@@ -52,9 +52,9 @@ def has_stacked_frames(env: VecEnv) -> bool:
 def speed_up_stacking(env: VecEnv) -> None:
     """Switch the env's frame stack to `PackedStack` where that gives the same observations."""
     stack = grey_frame_stack(env)
-    if type(stack) is StackedObservations and (stack.n_stack, stack.channels_first, sys.byteorder) == (
-        4,
-        False,
-        "little",
+    if (
+        type(stack) is StackedObservations
+        and not stack.channels_first
+        and stacks.as_words(stack.stacked_obs) is not None
     ):
         stack.__class__ = PackedStack

@@ -14,6 +14,9 @@ from sb3_nature.learning.passes import Passes
 from sb3_nature.learning.timetables.graphs import Graph
 from sb3_nature.learning.timetables.inline import Report, Timetable
 
+_MOST_IN_A_GRAPH = 16  # updates
+_MOST_SAMPLES = 1024  # that are drawn at once
+
 
 class _Branching(NamedTuple):
     """Stands in for the objective and the trained network. The targets and the weights' gradients go on a second
@@ -22,17 +25,21 @@ class _Branching(NamedTuple):
 
     learner: Learner
     branch: Any
+    known_targets: Any = None
 
     def _on_branch(self) -> Any:
         self.branch.wait_stream(th.cuda.current_stream())
         return th.cuda.stream(self.branch)
 
     def targets(self, *args: Any) -> Any:
+        if self.known_targets is not None:
+            return self.known_targets
         with self._on_branch():
             return self.learner.objective.targets(*args)
 
     def gradient(self, *args: Any) -> Any:
-        th.cuda.current_stream().wait_stream(self.branch)
+        if self.known_targets is None:
+            th.cuda.current_stream().wait_stream(self.branch)
         return self.learner.objective.gradient(*args)
 
     def outputs(self, obs: Any) -> th.Tensor:
@@ -55,10 +62,10 @@ def _state_tensors(optimizer: th.optim.Optimizer) -> list[th.Tensor]:
 
 
 class Graphed(Timetable):
-    """Replays one graph per update, and never waits for one.
+    """Replays graphs of updates, and never waits for one.
 
-    The updates of a `run` are launched after the next actions are chosen, so that the card learns while the envs
-    step. Those actions come from the weights before that `run`.
+    As with `Interleaved`, `NatureDQN` calls `train` once the envs have their next actions, so the card learns while
+    they step. Those actions come from the weights before that `run`.
     """
 
     def __init__(self, online: Passes, threads: int, planned_rows: int) -> None:
@@ -66,12 +73,12 @@ class Graphed(Timetable):
         self._device = device = online.device
         with th.cuda.device(device):
             self._branch, self._launched = th.cuda.Stream(), th.cuda.Event()
-            self._learn = Graph("The update", self._written_by_update, online.refresh)
             self._act = Graph("The choice of actions", lambda: [[self._q]])
+        self._graphs: dict[int, Graph] = {}  # by the number of updates in each
         self._figures = th.zeros(3, device=device)  # as in `Report`: two sums, and the newest norm
         self._host_figures = th.zeros(3).pin_memory()
         self._report: Report | None = None
-        self._in_flight = self._waiting = self._batch_size = 0
+        self._in_flight = self._batch_size = 0
         self._frozen: list[Any] = []
         self._rates: list[tuple[float, th.Tensor]] = []
         self._obs: th.Tensor | None = None
@@ -96,8 +103,7 @@ class Graphed(Timetable):
             state,
         ]
 
-    def run(self, learner: Learner, count: int, batch_size: int) -> Report | None:
-        self.before_env_step(last=False)
+    def _prepare(self, learner: Learner, batch_size: int) -> None:
         step: Any = learner.step
         groups = step.optimizer.param_groups
         for state in step.optimizer.state.values():
@@ -110,8 +116,9 @@ class Graphed(Timetable):
                 self.replay = DeviceReplay.if_it_fits(learner.replay, self.planned_rows)
         if (frozen := self._frozen_in_graph(learner, batch_size)) != self._frozen:
             self._frozen, self._batch_size, self._fed = frozen, batch_size, None
-            self._uniform = th.zeros(2, batch_size, dtype=th.float64, device=self._device)
-            self._learn.start_over()
+            self._uniform = th.zeros(2, _MOST_IN_A_GRAPH * batch_size, dtype=th.float64, device=self._device)
+            for graph in self._graphs.values():
+                graph.start_over()
         # Only this copy of the optimiser gets what capture needs, so that saved ones still load on a CPU.
         self._step = step.for_later()
         for index, (group, (rate, tensor)) in enumerate(
@@ -120,24 +127,27 @@ class Graphed(Timetable):
             if group["lr"] != rate:
                 self._rates[index] = float(group["lr"]), tensor.fill_(group["lr"])
             group.update({"capturable": True} if "capturable" in group else {}, lr=tensor)
-        self._learner, self._waiting = replace(learner, step=self._step), count
-        return self._report
+        self._learner = replace(learner, step=self._step)
 
-    def before_env_step(self, last: bool) -> None:
-        if not self._waiting:
-            return
-        count, self._waiting = self._waiting, 0
+    def run(self, learner: Learner, count: int, batch_size: int) -> Report | None:
+        self._prepare(learner, batch_size)
+        # With priorities each draw depends on the update before it.
+        at_once = self.replay and self.replay.buffer.priorities is None
+        most = min(max(_MOST_SAMPLES // batch_size, 1), _MOST_IN_A_GRAPH) if at_once else 1
         with th.cuda.device(self._device):
-            self._collect_figures()
+            self.finish()
             if self.replay:
                 self.replay.catch_up()
             self._figures.zero_()
-            for _ in range(count):
+            for start in range(0, count, most):
+                if (size := min(most, count - start)) not in self._graphs:
+                    self._graphs[size] = Graph("The update", self._written_by_update, self.online.refresh)
                 self._draw()
-                self._learn(partial(self._learn_once, branching=True), partial(self._learn_once, branching=False))
+                self._graphs[size](partial(self._learn_quickly, size), partial(self._learn_plainly, size))
             self._host_figures.copy_(self._figures, non_blocking=True)
             self._launched.record()
         self._in_flight = count
+        return self._report
 
     def _draw(self) -> None:
         """Fill the tensors that the graph reads: random numbers, or a whole batch if the replay is on the host."""
@@ -151,12 +161,32 @@ class Graphed(Timetable):
             if part is not None:
                 fixed.copy_(part)
 
-    def _learn_once(self, branching: bool) -> None:
-        learner = self._learner
-        if branching:
-            stand_in = _Branching(learner, self._branch)
-            learner = replace(learner, objective=stand_in, online=stand_in)
-        self._figures[:2] += th.stack(learner.update(self.replay.sample(self._uniform) if self.replay else self._fed))
+    def _sample(self, first: int, count: int) -> Any:
+        """Return the batches of `count` updates as one."""
+        size = self._batch_size
+        return self.replay.sample(self._uniform[:, first * size : (first + count) * size]) if self.replay else self._fed
+
+    def _learn_plainly(self, count: int) -> None:
+        self._note([self._learner.update(self._sample(index, 1)) for index in range(count)])
+
+    def _learn_quickly(self, count: int) -> None:
+        """Draw all the batches in one go, and their targets too unless those depend on the trained network."""
+        learner, batches, targets, results = self._learner, self._sample(0, count), None, []
+        if batches.observations.dtype == th.uint8 and batches.observations.ndim == 4:
+            as_floats = batches.observations.to(self.online.dtype, memory_format=th.channels_last)
+            batches = batches._replace(observations=as_floats)
+        if count > 1 and learner.target is not learner.online and not learner.objective.double_q:
+            discounts = learner.gamma if batches.discounts is None else batches.discounts
+            targets = learner.objective.targets(batches._replace(discounts=discounts), learner.target.outputs, None)
+        for start in range(0, count * self._batch_size, self._batch_size):
+            rows = slice(start, start + self._batch_size)
+            stand_in = _Branching(learner, self._branch, None if targets is None else targets[rows])
+            batch = batches._make(None if part is None else part[rows] for part in batches)
+            results.append(replace(learner, objective=stand_in, online=stand_in).update(batch))
+        self._note(results)
+
+    def _note(self, results: list[Any]) -> None:
+        self._figures[:2] += th.stack([each for pair in results for each in pair]).view(-1, 2).sum(0)
         self._figures[2] = self._step.stepper.gradient_norm
 
     def _written_by_update(self) -> list[list[th.Tensor]]:
@@ -164,15 +194,11 @@ class Graphed(Timetable):
         drawn_by = list(priorities.state_dict().values()) if priorities else []
         return [self.online.weights, _state_tensors(self._step.optimizer), [self._figures], drawn_by]
 
-    def _collect_figures(self) -> None:
+    def finish(self) -> None:
         if self._in_flight:
             self._launched.synchronize()  # long past, when actions were chosen since
             loss, td_error, norm = self._host_figures.tolist()
             self._report, self._in_flight = Report(loss / self._in_flight, td_error / self._in_flight, norm), 0
-
-    def finish(self) -> None:
-        self.before_env_step(last=False)
-        self._collect_figures()
 
     def _find_q_values(self, obs: th.Tensor) -> None:
         self._q.copy_(self.online.q_values(obs.to(self._device, non_blocking=True)), non_blocking=True)
