@@ -38,6 +38,7 @@ def unpack(env_id: str) -> Run:
     with np.load(shipped.FOLDER / f"{game}.npz", allow_pickle=False) as weights:
         for each in (model.q_net, model.q_net_target):
             each.load_state_dict({name: th.from_numpy(array) for name, array in weights.items()})
+    model.n_envs = settings["n_envs"]
     model.num_timesteps, model._n_updates, model.exploration_rate = about["steps"], about["updates"], EVALUATION_EPSILON
     write_text(run.params_folder / "config.yml", yaml.dump(settings))
     write_text(run.params_folder / "args.yml", yaml.dump({"algo": "dqn", "env": env_id, "env_kwargs": None}))
