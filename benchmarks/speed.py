@@ -112,9 +112,7 @@ def stock_block(ours):
         }.get(ours.get("optimizer"), "optimizer_class=th.optim.Adam")
     )
     if not ours["policy"].endswith("NaturePolicy"):  # stock has no 2013 network, so it borrows the plain torch module
-        policy.append(
-            "net_arch=[], features_extractor_class=importlib.import_module('sb3_nature.networks').Nips2013Extractor"
-        )
+        policy.append("net_arch=[], features_extractor_class=importlib.import_module('stopwatch').Plain2013")
     n_envs = ours.get("n_envs", 1)
     return {
         **block,

@@ -1,4 +1,4 @@
-"""A callback that the benchmarks add to both sides' configs."""
+"""What the benchmarks name in both sides' configs."""
 
 import json
 import math
@@ -8,6 +8,12 @@ from pathlib import Path
 
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_nature.networks import Nips2013Extractor
+
+
+class Plain2013(Nips2013Extractor):
+    use_kernels = False
 
 
 class Stopwatch(BaseCallback):

@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.dqn.policies import QNetwork
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from sb3_nature.learning.inspection import own_method
+from sb3_nature.inspection import own_method
 from sb3_nature.learning.passes import make_passes
 from sb3_nature.learning.plan import own_play
 from sb3_nature.protocol import FRAME_CAP, STEP_CAP, epsilon_greedy

@@ -30,6 +30,8 @@ class ConvExtractor(BaseFeaturesExtractor):
     #: (filters, kernel size, stride) of each convolution
     convolutions: ClassVar[tuple[tuple[int, int, int], ...]]
     dense_width: ClassVar[int]
+    #: Whether a call may run on the kernels, where they give torch's result sooner
+    use_kernels = True
     mixing: th.Tensor | None
 
     def __init__(
@@ -59,6 +61,11 @@ class ConvExtractor(BaseFeaturesExtractor):
         self.linear = nn.Sequential(nn.Linear(channels * height * width, self.features_dim), *norm, nn.ReLU())
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
+        if self.use_kernels and not th.compiler.is_compiling():
+            from sb3_nature.kernel_cnn import convolve  # not at the top, since it looks at this module's classes
+
+            if (flat := convolve(self.cnn, self.mixing, observations)) is not None:
+                return self.linear(flat)
         if self.mixing is not None:
             observations = th.einsum("mf,bfhw->bmhw", self.mixing, observations)
         return self.linear(self.cnn(observations))

@@ -51,6 +51,12 @@ def one_thread():
 
 
 @pytest.fixture
+def plain_extractors(monkeypatch):
+    """For tests whose independent answer comes from calling our modules."""
+    monkeypatch.setattr("sb3_nature.networks.ConvExtractor.use_kernels", False)
+
+
+@pytest.fixture
 def two_threads(monkeypatch):
     """Makes `NatureDQN` overlap its updates with play, also on a machine with one core."""
     monkeypatch.setattr("sb3_nature.system.machine.usable_cores", lambda: 2)

@@ -15,6 +15,8 @@ from sb3_nature.callbacks import RollingStatsCallback
 from sb3_nature.errors import Diverged
 from sb3_nature.networks import Nips2013Extractor
 
+pytestmark = pytest.mark.usefixtures("plain_extractors")
+
 
 class Spy(BaseCallback):
     def __init__(self, look):

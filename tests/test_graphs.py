@@ -72,7 +72,7 @@ def card(monkeypatch):
     monkeypatch.setattr(th.cuda, "mem_get_info", lambda device: (10**12, 10**12))
     monkeypatch.setattr(th.Tensor, "pin_memory", lambda tensor: tensor)
     monkeypatch.setattr(th.Tensor, "is_cpu", False)
-    monkeypatch.setattr("sb3_nature.learning.inspection.unfit_for_kernels", lambda network: "a card")
+    monkeypatch.setattr("sb3_nature.inspection.unfit_for_kernels", lambda network: "a card")
     monkeypatch.setattr(th.optim.Optimizer, "_accelerator_graph_capture_health_check", lambda self: None)
     monkeypatch.setattr(StandIn, "replays", 0)
 

@@ -5,6 +5,7 @@ from conftest import python
 
 PACKAGE = Path(__file__).parent.parent / "sb3_nature"
 PARTS = "settings protocol schedules losses networks policies optimizers wrappers vec_envs buffers zips"
+PARTS += " inspection kernel_cnn"
 ROWS = [
     "errors system kernels reference shipped",
     PARTS,

@@ -14,6 +14,8 @@ from torch.nn import functional as F
 from sb3_nature.losses import ByAutograd, Objective, QLearning, QuantileRegression
 from sb3_nature.networks import Nips2013Extractor
 
+pytestmark = pytest.mark.usefixtures("plain_extractors")
+
 
 @pytest.fixture(params=["arrays", "tensors"])
 def either_library(request, monkeypatch):

@@ -21,6 +21,8 @@ from sb3_nature.arena import Arena
 from sb3_nature.buffers import FrameReplayBuffer
 from sb3_nature.policies import Nips2013Policy
 
+pytestmark = pytest.mark.usefixtures("plain_extractors")
+
 # With so large an eps, Adam does not blow up the rounding of tiny gradients.
 ADAM = {"learning_rate": 0.01, "policy_kwargs": {"optimizer_kwargs": {"eps": 0.01}}}
 GREEDY = {"exploration_fraction": 1e-9, "exploration_initial_eps": 0.0, "exploration_final_eps": 0.0}

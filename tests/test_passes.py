@@ -16,6 +16,8 @@ from sb3_nature.learning.plan import AUTOGRAD, CONVOLUTIONS, KERNELS, choose_rou
 from sb3_nature.networks import ConvExtractor
 from sb3_nature.policies import NaturePolicy, Nips2013Policy
 
+pytestmark = pytest.mark.usefixtures("plain_extractors")
+
 
 def stack(*convolutions, dense=64):
     return {

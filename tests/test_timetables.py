@@ -15,6 +15,8 @@ from sb3_nature.learning.timetables import Overlapped
 from sb3_nature.policies import NaturePolicy, Nips2013Policy
 from sb3_nature.vec_envs import ParallelVecEnv, SerialVecEnv
 
+pytestmark = pytest.mark.usefixtures("plain_extractors")
+
 GREEDY = {"exploration_fraction": 0.0, "exploration_final_eps": 0.0, "learning_rate": 0.01}
 
 

@@ -193,6 +193,27 @@ def _flatten(table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def _all_tables(
+    pixels: np.ndarray, windows: np.ndarray, layers: tuple[Layer, ...]
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    cells, contents = _index(pixels, windows)
+    tables = [cells]
+    for i, layer in enumerate(layers):
+        tables.append(_convolve(tables[-1], contents[i], layer.taps, layer.matrices, layer.bias))
+        relu(tables[-1].reshape(-1))
+    return tables, contents
+
+
+@kernel
+def features(
+    pixels: np.ndarray, windows: np.ndarray, layers: tuple[Layer, ...]
+) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
+    """Return the last convolution's flattened output, and for `features_backward` the tables and the contents."""
+    tables, contents = _all_tables(pixels, windows, layers)
+    return _flatten(tables[-1], contents[-1]), tables, contents
+
+
+@kernel
 def forward(
     pixels: np.ndarray, windows: np.ndarray, layers: tuple[Layer, ...], dense: Dense
 ) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray], np.ndarray]:
@@ -200,14 +221,10 @@ def forward(
 
     It is one call, since each return to Python may have to wait for the GIL.
     """
-    cells, contents = _index(pixels, windows)
-    tables = [cells]
-    for i, layer in enumerate(layers):
-        tables.append(_convolve(tables[-1], contents[i], layer.taps, layer.matrices, layer.bias))
-        relu(tables[-1].reshape(-1))
+    tables, contents = _all_tables(pixels, windows, layers)
     if len(dense.matrices):
         taps = every_row(len(dense.matrices)).reshape(-1, 1)
-        return _convolve(tables[-1], contents[-1], taps, dense.matrices, dense.bias), tables, contents, cells[:0]
+        return _convolve(tables[-1], contents[-1], taps, dense.matrices, dense.bias), tables, contents, tables[0][:0]
     flat, out = _flatten(tables[-1], contents[-1]), matrix(len(pixels), len(dense.weight))
     times_transposed(flat, dense.weight, out)
     for image in range(len(out)):
@@ -252,10 +269,18 @@ def backward(
     layers: tuple[Layer, ...],
 ) -> None:
     """Fill the layers' gradients from that of the dense layer's output. It is one call, so it waits for no GIL."""
-    numbers = contents[-1]
-    batch, places = numbers.shape
-    flat, grad = matrix(batch, dense_weight.shape[1]), _zeros(*tables[-1].shape)
+    flat = matrix(len(dense_grad), dense_weight.shape[1])
     times(dense_grad, dense_weight, flat)
+    features_backward(flat, tables, contents, layers)
+
+
+@kernel
+def features_backward(
+    flat: np.ndarray, tables: tuple[np.ndarray, ...], contents: tuple[np.ndarray, ...], layers: tuple[Layer, ...]
+) -> None:
+    """Fill the layers' gradients from that of the flattened output."""
+    numbers, grad = contents[-1], _zeros(*tables[-1].shape)
+    batch, places = numbers.shape
     for image in range(batch):
         for place in range(places):
             for channel in range(grad.shape[1]):

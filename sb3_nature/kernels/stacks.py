@@ -40,3 +40,20 @@ def follow(latest: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> tuple[n
             latest[env, i], frames[env, i] = later, later >> 24
         same[env], moved_on[env] = not to_latest, not to_next
     return same, moved_on, frames
+
+
+@kernel
+def from_floats(images: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Return (batch, height, width) of integers, and whether (batch, 4, height, width) held only bytes over 255."""
+    batch, frames, height, width = images.shape
+    words, planes, wrong = np.zeros((batch, height * width), np.uint32), images.reshape(batch, frames, -1), 0
+    for image in range(batch):
+        out = words[image]
+        for frame in range(frames):
+            plane, shift = planes[image, frame], np.uint32(8 * frame)
+            for i in range(len(out)):
+                level = plane[i] * np.float32(255)
+                byte = np.int32(np.int32(level + np.float32(0.5)) & 255)
+                wrong = np.int32(wrong | (not abs(level - np.float32(byte)) < np.float32(1e-4)))
+                out[i] |= np.uint32(byte) << shift
+    return words.reshape(batch, height, width), not wrong

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_nature.learning import inspection
+from sb3_nature import inspection
 from sb3_nature.learning.learner import Learner
 from sb3_nature.learning.passes import Passes, make_passes
 from sb3_nature.learning.plan import Plan, make_plan

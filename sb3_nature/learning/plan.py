@@ -8,8 +8,8 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
-from sb3_nature.learning import inspection
-from sb3_nature.learning.inspection import own_method, own_module_code, source_of
+from sb3_nature import inspection
+from sb3_nature.inspection import own_method, own_module_code, source_of
 from sb3_nature.losses import BUILT_IN
 from sb3_nature.optimizers import can_be_captured
 from sb3_nature.system.machine import has_native_bf16

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch as th
 
+from sb3_nature.inspection import own_optimizer_code
 from sb3_nature.kernels import steps
-from sb3_nature.learning.inspection import own_optimizer_code
 from sb3_nature.learning.passes import Passes, SparseGradient
 from sb3_nature.optimizers import address_table
 from sb3_nature.system.machine import denormals_flushed

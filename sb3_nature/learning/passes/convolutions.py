@@ -7,7 +7,7 @@ from typing import Any
 import torch as th
 from torch.nn import functional as F
 
-from sb3_nature.learning.inspection import torso_layers
+from sb3_nature.inspection import torso_layers
 from sb3_nature.learning.passes.autograd import SparseGradient, Task
 from sb3_nature.learning.passes.split import LastingGradients, input_scale
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch as th
 
+from sb3_nature.inspection import head_blocks, head_modules
 from sb3_nature.kernels import heads
-from sb3_nature.learning.inspection import head_blocks, head_modules
 from sb3_nature.learning.passes.split import LastingGradients
 from sb3_nature.networks import DuelingHead
 from sb3_nature.system.arrays import view_of

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
-from torch import nn
 
+from sb3_nature.inspection import torso_layers
+from sb3_nature.kernel_cnn import lay_out
 from sb3_nature.kernels import convolutions, products
-from sb3_nature.kernels.convolutions import CELL, FRAMES
 from sb3_nature.kernels.products import LANES, TILE
-from sb3_nature.learning.inspection import torso_layers
 from sb3_nature.learning.passes.autograd import SparseGradient, Task
 from sb3_nature.learning.passes.heads import KernelHead
 from sb3_nature.learning.passes.split import LastingGradients, SplitPasses, input_scale
@@ -28,51 +27,15 @@ class _Tape(NamedTuple):
     flat: np.ndarray  #: the dense layer's input
 
 
-def _lay_out(layer: nn.Conv2d, gradients: LastingGradients, cell: int, basis: th.Tensor) -> convolutions.Layer:
-    """Return a convolution in the kernels' form.
-
-    :param cell: the side of the squares of its input that count as one row: 4 pixels in the first layer, then 1
-    """
-    n_out, n_in, size, _ = layer.weight.shape
-    side, stride = size // cell, layer.stride[0] // cell
-    taps = np.arange(side**2, dtype=np.uint32).reshape(-1, 1)
-    if n_out < TILE and side == 2 * stride:
-        # Taps one stride apart meet nearly the same rows. With few filters, one wide product for all four is
-        # quicker than four narrow ones, although a few of its results are never used.
-        taps = taps.reshape(2, stride, 2, stride).transpose(1, 3, 0, 2).reshape(-1, 4).copy()
-    columns = np.arange(n_in * size**2, dtype=np.uint32).reshape(n_in, side, cell, side, cell)
-    order = columns.transpose(1, 3, 2, 4, 0).reshape(side**2, -1)[taps].transpose(0, 2, 1)
-    assert layer.bias is not None
-    return convolutions.Layer(
-        weight=view_of(layer.weight).reshape(n_out, -1),
-        weight_grad=view_of(gradients[layer.weight]).reshape(n_out, -1),
-        bias=view_of(layer.bias)[None],
-        bias_grad=view_of(gradients[layer.bias])[None],
-        taps=taps,
-        matrices=products.matrix(columns.size, n_out).reshape(*order.shape[:2], -1),
-        order=order.reshape(len(taps), -1).copy(),
-        basis=basis.numpy(),
-        basis_transposed=basis.T.contiguous().numpy(),
-    )
-
-
 class KernelTorso:
     """If the network is not being trained, its dense weight is copied too, and runs as one more convolution."""
 
     def __init__(self, network: Any, gradients: LastingGradients) -> None:
-        first, *others, self._dense = layers = torso_layers(network)
+        *_, self._dense = layers = torso_layers(network)
         self.weights = [weight for layer in layers for weight in (layer.weight, layer.bias)]
         self.shape, self._gradients = network.observation_space.shape, gradients
-        self._windows = np.array(
-            [(first.kernel_size[0] // CELL, 1), *((c.kernel_size[0], c.stride[0]) for c in others)], np.int64
-        )
-        # The kernels hold a pixel as its oldest frame and the changes since. Their running sums are the frames.
-        frames, mixing = th.ones(FRAMES, FRAMES).triu(), getattr(network.features_extractor, "mixing", None)
-        frames = input_scale(network) * (frames if mixing is None else frames @ mixing.T)
-        self._convolutions = (
-            _lay_out(first, gradients, CELL, th.block_diag(*[frames] * CELL**2)),
-            *(_lay_out(layer, gradients, 1, th.empty(0, 0)) for layer in others),
-        )
+        mixing = getattr(network.features_extractor, "mixing", None)
+        self._windows, self._convolutions = lay_out(layers[:-1], gradients, input_scale(network), mixing)
         (units, size), channels = self._dense.weight.shape, layers[-2].out_channels
         # Each row has a spare cache line, or all rows would compete for the same lines of the cache.
         copy = products.matrix(0 if gradients.trained else size, units + LANES).reshape(-1, channels, units + LANES)

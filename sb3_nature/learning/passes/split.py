@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import torch as th
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_nature.inspection import torso_layers
 from sb3_nature.kernels import products
-from sb3_nature.learning.inspection import torso_layers
 from sb3_nature.learning.passes.autograd import Passes, SparseGradient, Task
 
 

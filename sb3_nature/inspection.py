@@ -1,6 +1,6 @@
-"""What `plan` asks about modules and optimisers. Each answer is a reason to step aside, or empty if there is none."""
+"""Whether modules and optimisers are plain. Each answer is a reason to step aside, or empty if there is none."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,6 +97,20 @@ def head_modules(network: Any) -> list[nn.Module]:
     return [*list(network.features_extractor.linear)[1:], network.q_net]
 
 
+def no_convolutions(cnn: Any, trained: bool) -> str:
+    """Say why a module is not a row of plain convolutions with ReLUs, whose output is flattened."""
+    if type(cnn) is not nn.Sequential:
+        return "the extractor's layers are not in a Sequential"
+    if reason := own_module_code([cnn, *cnn], trained):
+        return reason
+    convolutions, kinds = list(cnn)[:-1:2], [*map(type, cnn)]
+    if not convolutions or kinds != [nn.Conv2d, nn.ReLU] * len(convolutions) + [nn.Flatten]:
+        return "the extractor is not convolutions with ReLUs and a dense layer"
+    if any((c.padding, c.dilation, c.groups) != ((0, 0), (1, 1), 1) for c in convolutions):
+        return "a convolution has padding, dilation or groups"
+    return "a layer has no bias" if any(layer.bias is None for layer in convolutions) else ""
+
+
 def no_conv_stack(network: Any, trained: bool) -> str:
     """Say why the network does not begin with plain convolutions, ReLUs and a dense layer."""
     if reason := own_method(network, "forward", "extract_features"):
@@ -104,17 +118,15 @@ def no_conv_stack(network: Any, trained: bool) -> str:
     extractor = network.features_extractor
     if source_of(extractor, "forward") not in _CONV_STACKS:
         return f"{type(extractor).__name__} is not one of the papers' conv stacks"
-    if type(extractor.cnn) is not nn.Sequential or type(extractor.linear) is not nn.Sequential:
+    if type(extractor.linear) is not nn.Sequential:
         return "the extractor's layers are not in a Sequential"
-    *convolutions, dense = layers = torso_layers(network)
-    if reason := own_module_code([network, extractor, extractor.cnn, *extractor.cnn, extractor.linear, dense], trained):
+    dense = extractor.linear[0]
+    reason = own_module_code([network, extractor], trained) or no_convolutions(extractor.cnn, trained)
+    if reason := reason or own_module_code([extractor.linear, dense], trained):
         return reason
-    kinds = [nn.Conv2d, nn.ReLU] * len(convolutions) + [nn.Flatten, nn.Linear]
-    if not convolutions or [*map(type, extractor.cnn), type(dense)] != kinds:
+    if type(dense) is not nn.Linear:
         return "the extractor is not convolutions with ReLUs and a dense layer"
-    if any((c.padding, c.dilation, c.groups) != ((0, 0), (1, 1), 1) for c in convolutions):
-        return "a convolution has padding, dilation or groups"
-    if any(layer.bias is None for layer in layers):
+    if dense.bias is None:
         return "a layer has no bias"
     weights = [weight for _, weight in network.named_parameters(remove_duplicate=False)]
     if any(weight.dtype != th.float32 for weight in weights):
@@ -122,20 +134,28 @@ def no_conv_stack(network: Any, trained: bool) -> str:
     return "two layers share a weight" if len({weight.data_ptr() for weight in weights}) < len(weights) else ""
 
 
+def unfit_convolutions(layers: Sequence[Any], image: Sequence[int]) -> bool:
+    """Return whether the kernels, which check no index, cannot take these on an image of this height and width."""
+    first, *others = layers
+    channels, shortest = FRAMES, min(image)
+    for layer in layers:
+        filters, *shape = layer.weight.shape
+        size, stride = shape[-1], layer.stride[0]
+        square = (shape, layer.stride, layer.bias.shape) == ([channels, size, size], (stride, stride), (filters,))
+        if not square or filters % LANES or shortest < size:
+            return True
+        channels, shortest = filters, (shortest - size) // stride + 1
+    sides = (first.weight.shape[-1] / CELL, *(layer.weight.shape[-1] for layer in others))
+    return first.stride[0] != CELL or any(side not in patches.SIDES for side in sides)
+
+
 def unfit_for_kernels(network: Any) -> str:
     """Say why the kernels cannot take a conv stack. They take both papers', at any image size."""
-    first, *others, dense = torso_layers(network)
-    if (network.observation_space.dtype, first.in_channels) != (np.uint8, FRAMES):
+    (*convolutions, dense), space = torso_layers(network), network.observation_space
+    if (space.dtype, convolutions[0].in_channels) != (np.uint8, FRAMES):
         return f"the kernels take {FRAMES} frames of bytes"
-    sides = (first.kernel_size[0] / CELL, *(c.kernel_size[0] for c in others))
-    fits = (
-        first.stride == (CELL, CELL)
-        and all(side in patches.SIDES for side in sides)
-        and all(len({*c.kernel_size}) == len({*c.stride}) == 1 for c in (first, *others))
-        and all(c.out_channels % LANES == 0 for c in (first, *others))
-        and dense.out_features % TILE == 0
-    )
-    return "" if fits else "the kernels do not take these layers' sizes"
+    unfit = unfit_convolutions(convolutions, space.shape[1:]) or dense.out_features % TILE
+    return "the kernels do not take these layers' sizes" if unfit else ""
 
 
 def head_blocks(network: Any) -> list[tuple[Any, Any]]:
