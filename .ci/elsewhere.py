@@ -71,7 +71,8 @@ def arm(work: Path, words: list[str]) -> int:
         (root / "lib").symlink_to("/usr/aarch64-linux-gnu/lib")
     processor = ["-cpu", "neoverse-n1", "-L", root]  # NEON without SVE, as Apple's have
     # QEMU follows a fork, but cannot start a new ARM program, so the slow tests are left out.
-    files = [f"{PROJECT}/tests/test_{name}.py" for name in ("passes", "optimizers", "wrappers", "timetables")]
+    names = "passes", "kernel_cnn", "optimizers", "wrappers", "timetables"
+    files = [f"{PROJECT}/tests/test_{name}.py" for name in names]
     words = words or ["-m", "pytest", "-m", "not slow", *files]
     return subprocess.run(["qemu-aarch64", *processor, home / f"bin/python{VERSION}", *words], env=variables).returncode
 

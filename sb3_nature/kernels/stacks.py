@@ -46,7 +46,7 @@ def follow(latest: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> tuple[n
 def from_floats(images: np.ndarray) -> tuple[np.ndarray, bool]:
     """Return (batch, height, width) of integers, and whether (batch, 4, height, width) held only bytes over 255."""
     batch, frames, height, width = images.shape
-    words, planes, wrong = np.zeros((batch, height * width), np.uint32), images.reshape(batch, frames, -1), 0
+    words, planes, wrong = np.zeros((batch, height * width), np.uint32), images.reshape(batch, frames, -1), np.int32(0)
     for image in range(batch):
         out = words[image]
         for frame in range(frames):
