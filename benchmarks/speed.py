@@ -39,7 +39,7 @@ class Case:
     params: dict = field(default_factory=dict)
     variables: dict = field(default_factory=dict)
     device: str = "cpu"
-    one_core: bool = False
+    cores: int | None = None
     copies: int = 1  # runs at once
     steps: int = 3000  # timed
     stock_steps: int = 1000
@@ -53,7 +53,7 @@ CPU = {
     "late": Case(params=LATE),
     "fp32": Case(params={"precision": "fp32"}),
     "avx2": Case(variables=AVX2),
-    "one-core": Case(one_core=True, stock_steps=600),
+    "one-core": Case(cores=1, stock_steps=600),
     "two-runs": Case(copies=2, stock_steps=200),
     "paper": Case(preset="paper"),
     "paper2013": Case(preset="paper2013", steps=1200, stock_steps=400),
@@ -74,11 +74,16 @@ GPU = {
     "gpu": Case(device="cuda", params=LATE, steps=15_000, stock_steps=4000),
     **{
         f"gpu-{n}-envs": Case(device="cuda", params={**LATE, "n_envs": n}, steps=50_000, stock_steps=6000)
-        for n in (16, 32, 64)
+        for n in (16, 32, 64, 128)
     },
 }
-GROUPS = {"cpu": CPU, "libraries": LIBRARIES, "trained": TRAINED, "cuda": GPU}
-CASES = CPU | LIBRARIES | TRAINED | GPU
+CORES = {
+    f"{name}-{cores}-cores": replace(CPU[name], cores=cores, peer=replace(CPU[name], cores=2))
+    for name in ("late", "fast")
+    for cores in (4, 8)
+}
+GROUPS = {"cpu": CPU, "libraries": LIBRARIES, "trained": TRAINED, "cuda": GPU, "cores": CORES}
+CASES = CPU | LIBRARIES | TRAINED | GPU | CORES
 
 
 def our_block(case):
@@ -154,7 +159,8 @@ def measure(case, peer, run=None):
             if stock and case.device == "cuda" and block.get("n_envs", 1) > 1:
                 options += ["--vec-env", "subproc"]
             command = train_command(f"{case.game}NoFrameskip-v4", work, *options)
-            pin = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if case.one_core else []
+            cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[: case.cores])) if case.cores else None
+            pin = ["taskset", "-c", cores] if cores else []
             with Path(work, f"{copy}.log").open("w") as log:
                 variables = environment(stock, **case.variables)
                 processes.append(subprocess.Popen([*pin, *command], env=variables, stdout=log, stderr=log))

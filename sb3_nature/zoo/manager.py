@@ -129,7 +129,7 @@ class NatureManager(ExperimentManager):
             DummyVecEnv: ParallelVecEnv if spread else SerialVecEnv,
         }
         self.vec_env_class = quicker.get(self.vec_env_class, self.vec_env_class)
-        if self.vec_env_class is ParallelVecEnv and self._is_atari:
+        if self.vec_env_class is ParallelVecEnv and self._is_atari and get_device(self.device).type != "cuda":
             self.vec_env_kwargs = {"n_workers": -(-self.n_envs // EMULATORS_PER_WORKER)}
         return {**hyperparams, "algorithm": algorithm}, *rest
 
