@@ -165,6 +165,7 @@ def test_an_install_with_nowhere_to_keep_machine_code_still_works(tmp_path):
     assert python("-c", code, cwd=tmp_path, **nowhere).stdout == "3\n"
 
 
+@pytest.mark.slow
 def test_kept_machine_code_is_not_used_once_a_kernel_that_it_calls_has_changed(tmp_path):
     folder = copied(Path(products.__file__).parent, tmp_path / "loops", ignore=lambda *_: ["__pycache__"])
     define = "from . import kernel{}\n@kernel\ndef {}(): return {}".format

@@ -314,7 +314,8 @@ def test_a_running_run_refuses_resume_and_a_killed_one_goes_on_exactly(tmp_path)
 def test_a_closed_terminal_checkpoints_a_run_whose_envs_are_in_other_processes(tmp_path):
     run = tmp_path / "dqn/PongNoFrameskip-v4_1"
     words = ["--algo", "dqn", "--env", "PongNoFrameskip-v4", "-conf", "fast", "--vec-env", "subproc", "-f", tmp_path]
-    with subprocess.Popen([sys.executable, "-m", "rl_zoo3.train", *words], start_new_session=True) as process:
+    as_in_a_terminal = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)}
+    with subprocess.Popen([sys.executable, "-m", "rl_zoo3.train", *words], **as_in_a_terminal) as process:
         while not (run / "PongNoFrameskip-v4.zip").exists():
             assert process.poll() is None
             time.sleep(0.05)
