@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -235,9 +236,8 @@ def test_the_extreme_random_numbers_draw_no_empty_slot(either_library):
     assert priorities.draw(th.tensor([[0, almost_one], [0, almost_one]]))[0].tolist() == [0, 99]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's control groups")
 def test_a_replay_past_the_containers_limit_is_refused_early_with_a_size_that_fits(tmp_path, monkeypatch):
-    if not machine.Path("/proc/self/cgroup").exists():
-        pytest.skip("needs Linux")
     NatureDQN("CnnPolicy", atari()).learn(4)  # compiling takes memory too
     limit = str(machine.psutil.Process().memory_info().rss + 300_000_000)
     (tmp_path / "memory").mkdir()

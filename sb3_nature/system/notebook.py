@@ -1,8 +1,12 @@
 """Showing things in a Jupyter or Colab notebook. IPython is imported only where it already runs."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
+
+# The zoo's libraries look for a widget to draw progress bars with, which our progress line does not need.
+warnings.filterwarnings("ignore", "IProgress not found")
 
 
 def in_notebook() -> bool:
