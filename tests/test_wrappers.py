@@ -177,6 +177,7 @@ def test_our_vector_envs_and_frame_stack_equal_sb3s(kind):
     ours.close()
 
 
+@pytest.mark.slow
 def test_importing_the_wrappers_loads_no_zoo_plotting_or_cluster_library(tmp_path):
     code = "import sys, sb3_nature.wrappers; print({'rl_zoo3', 'matplotlib', 'distributed'} & set(sys.modules))"
     assert python("-c", code, cwd=tmp_path).stdout.strip() == "set()"
