@@ -46,7 +46,9 @@ def windows(work: Path, words: list[str]) -> int:
     )
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     subprocess.run(["wine", "winecfg", "-v", "win10"], check=True, **quiet)  # Wine's services start here, too
-    command = ["wine", home / "python.exe", *(words or ["-m", "pytest", "-n", "2"])]
+    # Wine 8 lacks a library that Jupyter loads, and a function with which setuptools builds a wheel.
+    suite = ["-m", "pytest", "-n", "2", "--ignore", "tests/test_notebook.py", "-k", "not built_wheel"]
+    command = ["wine", home / "python.exe", *(words or suite)]
     # Windows Python takes only pipes for its streams here.
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as python:
         while output := python.stdout.read1():

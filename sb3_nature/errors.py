@@ -1,6 +1,8 @@
 """The failures that a user can act on. The commands print each as one line, with no traceback."""
 
+import io
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -34,9 +36,16 @@ class Interrupted(KeyboardInterrupt):
         return [str(self)]
 
 
+def _print_any_letter() -> None:
+    """On Windows, output that goes to a file has a narrow encoding, and a path with another letter would end a run."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 @contextmanager
 def one_line_errors() -> Iterator[None]:
     """Turn a user's error or a failed file operation into exit code 1 and one line on stderr, and Ctrl-C into 130."""
+    _print_any_letter()
     try:
         yield
     except Interrupted:
@@ -50,6 +59,7 @@ def one_line_errors() -> Iterator[None]:
 @contextmanager
 def as_exceptions() -> Iterator[None]:
     """Undo `one_line_errors` for a caller in Python, whose program or notebook should not exit."""
+    _print_any_letter()
     try:
         yield
     except SystemExit as ending:

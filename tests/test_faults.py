@@ -27,11 +27,13 @@ import yaml
 from conftest import atari, command, needs_posix, python, train, wait_for, weights
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import load_results
 
 from sb3_nature import NatureDQN, checkpoints
 from sb3_nature.callbacks import RunCheckpointCallback
 from sb3_nature.errors import UserError
 from sb3_nature.runs.folder import Run
+from sb3_nature.runs.logs import read_games
 from sb3_nature.system import files, machine
 from sb3_nature.system.yaml_text import load_yaml
 from sb3_nature.vec_envs import ParallelVecEnv
@@ -335,3 +337,45 @@ def test_a_checkpoint_whose_emulator_state_will_not_load_resumes_on_new_games(st
     checkpoints.restore(model := NatureDQN("CnnPolicy", atari(), seed=0), saved)
     assert "new games start" in capsys.readouterr().out
     assert model.learn(8, reset_num_timesteps=False).replay_size == 48
+
+
+def test_commands_do_not_take_a_file_that_was_held_for_the_runs_last(held, tmp_path, monkeypatch):
+    holding(monkeypatch, held, ["rolling.csv", f"{CART}.zip"], 300, math.inf)
+    with pytest.raises(SystemExit, match="Another program holds"):
+        train(CART, tmp_path, "-n", 800, "--save-freq", 200)
+    run = Run(tmp_path / f"dqn/{CART}_1")
+    assert read_games(run).reward.tolist() == load_results(str(run.folder)).r.tolist()
+    with pytest.raises(SystemExit, match=rf"out of date.*Rename {CART}\.zip\.waiting"):
+        command("evaluate", run.folder)
+
+
+def test_a_folder_with_a_letter_that_the_systems_encoding_lacks_is_trained_in_and_printed(tmp_path, monkeypatch):
+    folder, write_text = tmp_path / "\u0141ukasz", Path.write_text
+    monkeypatch.setattr(
+        Path, "write_text", lambda path, text, encoding="cp1252", **k: write_text(path, text, encoding, **k)
+    )
+    monkeypatch.setattr(sys, "orig_argv", ["python", "-f", str(folder)])
+    monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    run = train(CART, folder, "-n", 200)
+    assert (run / CART / "command.txt").read_text("utf-8") == f"python -f {folder}"
+    assert rb"\u0141ukasz" in output.buffer.getvalue()
+
+
+@pytest.mark.slow
+def test_a_run_with_a_callback_object_of_a_script_goes_on_there_and_is_not_marked_as_edited(tmp_path):
+    code = """
+import signal, sb3_nature
+from stable_baselines3.common.callbacks import BaseCallback
+class Stop(BaseCallback):
+    def _on_step(self):
+        return self.num_timesteps != 160 or not signal.raise_signal(signal.SIGINT)
+try:
+    sb3_nature.train("CartPole-v1", n_timesteps=320, callback=Stop())
+except SystemExit:
+    sb3_nature.Run().resume()
+"""
+    printed, run = python("-c", code, cwd=tmp_path).stdout, Run(tmp_path / f"logs/dqn/{CART}_1")
+    assert "To go on:\n  sb3_nature.Run(" in printed
+    assert (run.status()["steps"], run.status().get("changed_at")) == (320, None)
+    with pytest.raises(SystemExit, match="defined in your script"):
+        command("resume", run.folder, "-n", 400)

@@ -198,12 +198,15 @@ class RollingStatsCallback(FolderCallback):
             self._running = False
             self._seconds_before, self._started = self.seconds, time.monotonic()
             self._print_progress()
-            self._write_rows()
-            if self.folder and self._unwritten:
-                with self._leniency:  # the last chance
-                    write_text(self.folder / names.ROLLING, self._whole_log().decode())
-                    self._unwritten = ""
+            self._write_last_rows()
             self._plot()
+
+    def _write_last_rows(self) -> None:
+        self._write_rows()
+        if self.folder and self._unwritten:
+            with self._leniency:
+                write_text(self.folder / names.ROLLING, self._whole_log().decode())
+                self._unwritten = ""
 
     def _whole_log(self) -> bytes:
         return (self.folder / names.ROLLING).read_bytes() + self._unwritten.encode() if self.folder else b""
@@ -211,6 +214,8 @@ class RollingStatsCallback(FolderCallback):
     def on_learn_exit(self) -> None:
         if getattr(self.model, "stop_signal", None):
             self._on_training_end()
+        elif self._running:  # an error has ended the run
+            self._write_last_rows()
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -86,8 +86,9 @@ def evaluate(
 
 def _summary(game: str, result: dict[str, Any]) -> str:
     scores = result["scores"]
+    games = "1 game" if len(scores) == 1 else f"{len(scores)} games"
     lines = [
-        f"{result['model']} at step {result['steps']:,}, {len(scores)} games at epsilon {result['epsilon']:g}",
+        f"{result['model']} at step {result['steps']:,}, {games} at epsilon {result['epsilon']:g}",
         f"  mean {result['mean']:.1f} +/- {result['std']:.1f}, from {min(scores):g} to {max(scores):g}",
     ]
     if paper := reference.scores().get(game):

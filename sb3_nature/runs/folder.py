@@ -15,7 +15,7 @@ from sb3_nature import reference
 from sb3_nature.errors import UserError
 from sb3_nature.protocol import game_name
 from sb3_nature.runs import names
-from sb3_nature.system.files import write_text
+from sb3_nature.system.files import newest, write_text
 from sb3_nature.system.locks import holding
 from sb3_nature.system.yaml_text import load_yaml
 
@@ -137,6 +137,10 @@ class Run:
         if not path.is_file():
             raise UserError(
                 f"There is no model at {path}. " + ("Leave out --best." if best else "The run has saved none yet.")
+            )
+        if (newer := newest(path)) != path:
+            raise UserError(
+                f"{path} is out of date, since another program held it. Rename {newer.name} to {path.name}."
             )
         return path
 

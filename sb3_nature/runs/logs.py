@@ -13,6 +13,7 @@ from sb3_nature.errors import UserError
 from sb3_nature.runs import names
 from sb3_nature.runs.folder import Run
 from sb3_nature.runs.loose import ZipRun
+from sb3_nature.system.files import newest
 
 #: Games in a rolling mean, by default
 WINDOW = 100
@@ -25,7 +26,7 @@ _REPEATING = {
 
 def read_log(path: Path, columns: Sequence[str], skip: int = 0) -> pd.DataFrame:
     """Return columns of a CSV log as numbers, less a last row that a running writer has not finished."""
-    data = path.read_bytes()
+    data = newest(path).read_bytes()
     try:
         whole_rows = io.BytesIO(data[: data.rfind(b"\n") + 1])
         return pd.read_csv(whole_rows, usecols=list(columns), dtype=float, skiprows=skip)

@@ -27,12 +27,21 @@ def naming_failures(path: Path) -> Iterator[None]:
     except InUse:
         raise
     except OSError as error:
-        raise OSError(error.errno, f"Could not write {path}: {error.strerror or error}") from error
+        hint = ". If it is open in another program, close that" if isinstance(error, PermissionError) else ""
+        raise OSError(error.errno, f"Could not write {path}: {error.strerror or error}{hint}") from error
 
 
 def waiting_for(path: Path) -> Path:
     """Return where a file's new content is kept while another program holds the file."""
     return path.with_name(f"{path.name}.waiting")
+
+
+def newest(path: Path) -> Path:
+    """Return the file, or the newer one that waits to take its place."""
+    with suppress(FileNotFoundError):
+        if waiting_for(path).stat().st_mtime_ns >= path.stat().st_mtime_ns:
+            return waiting_for(path)
+    return path
 
 
 def _replace_patiently(scratch: Path, path: Path) -> None:

@@ -40,4 +40,9 @@ def load_yaml(text: bytes | str, name: str, loader: Any = yaml.CSafeLoader) -> A
         _check_size(text, name)
         return yaml.load(text, loader)
     except yaml.YAMLError as error:
+        if "in the module '__main__'" in str(error):
+            raise UserError(
+                f"{name} holds an object whose class is defined in your script or notebook. "
+                "Go on from there, with `sb3_nature.Run(FOLDER).resume()`."
+            ) from error
         raise UserError(f"{name} is not valid YAML: {error}. Look there for a tab, an odd space or a slip.") from error

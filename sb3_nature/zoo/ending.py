@@ -22,10 +22,17 @@ def watch_command(run: Run, env_id: str, packages: list[str] | None) -> str:
     return command_line("python", "-m", "rl_zoo3.enjoy", *words, *(["--gym-packages", *packages] if packages else []))
 
 
+def _needs_its_program(run: Run) -> bool:
+    """Return whether the run's settings name a class that only the script which started it has."""
+    with suppress(OSError):
+        return b"__main__." in (run.params_folder / "config.yml").read_bytes()
+    return False
+
+
 def record_early_end(run: Run, step: int, error: BaseException, watch: str) -> None:
     """Note in `run.json` why training ended, and tell the user how to go on."""
     resume = command_line("sb3-nature", "resume", run.folder)
-    if in_notebook():
+    if in_notebook() or _needs_its_program(run):
         resume = f"sb3_nature.Run({str(run.folder)!r}).resume()"
     status = {"state": "stopped"}
     if not isinstance(error, RunStopped | KeyboardInterrupt):

@@ -13,6 +13,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import yaml
 from rl_zoo3.exp_manager import ExperimentManager
@@ -194,7 +195,10 @@ class NatureManager(ExperimentManager):
         return model, self.record
 
     def _store_record(self) -> None:
-        super()._save_config(OrderedDict(self.record))
+        with patch.object(sys, "orig_argv", []):  # the zoo would write it in the system's encoding, which may fail
+            super()._save_config(OrderedDict(self.record))
+        command = " ".join(sys.orig_argv).encode(errors="surrogateescape")
+        (self.run.params_folder / "command.txt").write_bytes(command)
 
     def setup_experiment(self) -> Any:
         try:

@@ -85,6 +85,8 @@ def _meaning(name: str, record: Record) -> Any:
     if name == "optimizer":
         named = OPTIMIZERS.get(value) or settings.import_class(name, value)  # type: ignore[arg-type]
         return named or _policy_arguments(record).get("optimizer_class", OPTIMIZERS["adam"])
+    if name == "callback":  # it may be an object, which equals no copy of itself
+        return yaml.dump(value or None)
     if name == "policy_kwargs":
         return {key: list(each) if isinstance(each, tuple) else each for key, each in _policy_arguments(record).items()}
     return (value or None) if name in config.SETTINGS and name not in ("target_score", "exploration_steps") else value
