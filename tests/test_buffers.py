@@ -224,12 +224,10 @@ def test_draws_match_the_priorities_and_weights_undo_them(either_library):
     priorities.admit(22, 23)
     expected = np.array([*range(1, 21), 1, 1, 20.0])
     priorities.beta.fill_(0.7)
-    counts, generator = 0, th.Generator().manual_seed(0)
-    for _ in range(60):  # in parts: indexing a NumPy array with a tensor of 300,000 slots damages Wine 8's heap
-        slots, weights = priorities.draw(th.rand(2, 5000, generator=generator))
-        np.testing.assert_allclose(weights[:, 0], expected[slots] ** -0.7, rtol=1e-4)
-        counts += np.bincount(slots, minlength=23)
-    np.testing.assert_allclose(counts / 300_000, expected / expected.sum(), atol=0.002)
+    uniform = th.rand(2, 300_000, generator=th.Generator().manual_seed(0))
+    slots, weights = (each.numpy() for each in priorities.draw(uniform))  # a tensor as NumPy's index crashes under Wine
+    np.testing.assert_allclose(np.bincount(slots) / len(slots), expected / expected.sum(), atol=0.002)
+    np.testing.assert_allclose(weights[:, 0], expected[slots] ** -0.7, rtol=1e-4)
 
 
 def test_the_extreme_random_numbers_draw_no_empty_slot(either_library):
