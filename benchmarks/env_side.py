@@ -18,21 +18,23 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_nature.wrappers import NatureAtari
 
-SETTLING, STEPS = 6400, 32_000
+SETTLING, STEPS = 3200, 19_200
 
 
-def bare(game, n_envs, image, steps=STEPS):
-    """Return the seconds of a step of random play: four frames, and if asked their grey image."""
+def make_envs(game, n_envs):
     gym.register_envs(ale_py)
-    envs = [
-        NatureAtari(gym.make(f"{game}NoFrameskip-v4").unwrapped, terminal_on_life_loss=False) for _ in range(n_envs)
-    ]
-    for seed, env in enumerate(envs):
-        env.reset(seed=seed)
+    envs = [NatureAtari(gym.make(f"{game}NoFrameskip-v4").unwrapped) for _ in range(n_envs)]
+    for env in envs:
+        env.reset()
+    return envs
+
+
+def bare(envs, image, steps=STEPS):
+    """Return the seconds of a step of random play: four frames, and if asked their grey image."""
     actions = np.random.default_rng(0).choice(envs[0].unwrapped.ale.getMinimalActionSet(), steps)
     started = time.process_time()
     for step, action in enumerate(actions.tolist()):
-        env = envs[step % n_envs]
+        env = envs[step % len(envs)]
         ale, screen = env.unwrapped.ale, env._screen
         for _ in range(3):
             ale.act(action)
@@ -69,13 +71,12 @@ def main():
     parser.add_argument("--envs", type=int, default=64, choices=[1, 8, 16, 32, 64, 128])
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    header("Game", "Emulator, us", "With the image", "Ours", "Of that, the main process", "Ratio to the emulator")
+    header("Game", "Emulator, us", "With the image", "Ours", "Of that, the main process", "Ratio to each")
     for game in args.games:
-        found = [
-            (bare(game, args.envs, False), bare(game, args.envs, True), *ours(game, args.envs))
-            for _ in range(args.repeats)
-        ]
-        row(game, *map(spread, 1e6 * np.array(found).T), spread([each[2] / each[0] for each in found], 2))
+        envs = make_envs(game, args.envs)
+        found = [(bare(envs, False), bare(envs, True), *ours(game, args.envs)) for _ in range(args.repeats)]
+        ratios = [spread([each[2] / each[bare_side] for each in found], 2) for bare_side in (0, 1)]
+        row(game, *map(spread, 1e6 * np.array(found).T), "; ".join(ratios))
 
 
 if __name__ == "__main__":
