@@ -29,9 +29,9 @@ def make_envs(game, n_envs):
     return envs
 
 
-def bare(envs, image, steps=STEPS):
+def bare(envs, image):
     """Return the seconds of a step of random play: four frames, and if asked their grey image."""
-    actions = np.random.default_rng(0).choice(envs[0].unwrapped.ale.getMinimalActionSet(), steps)
+    actions = np.random.default_rng(0).choice(envs[0].unwrapped.ale.getMinimalActionSet(), STEPS)
     started = time.process_time()
     for step, action in enumerate(actions.tolist()):
         env = envs[step % len(envs)]
@@ -44,7 +44,7 @@ def bare(envs, image, steps=STEPS):
             env._show(None, before)
         if ale.game_over():
             ale.reset_game()
-    return (time.process_time() - started) / steps
+    return (time.process_time() - started) / STEPS
 
 
 class Meter(BaseCallback):
