@@ -2,7 +2,7 @@
 
 python benchmarks/speed.py [CASE or GROUP ...] [--repeats 3] [--run RUN]
 
-The group `libraries` needs `pip install tianshou torchrl`.
+These are short runs of other settings than the default's; `real_run.py` has the figure that a user gets.
 The group `trained` starts both sides from the weights of RUN, a default Seaquest run whose replay is full.
 """
 
@@ -10,14 +10,13 @@ import argparse
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import yaml
-from common import HERE, environment, header, row, spread, train_command
+from common import environment, header, row, spread, train_command
 
 from sb3_nature.zoo import config, config_files
 
@@ -43,7 +42,7 @@ class Case:
     copies: int = 1  # runs at once
     steps: int = 3000  # timed
     stock_steps: int = 1000
-    peer: str | Case = "stock"  # or a library in peers.py, or another case of ours
+    peer: Case | None = None  # another case of ours, in place of stock SB3
     restored: tuple[str, ...] = ()  # of the run's checkpoint
 
 
@@ -63,10 +62,8 @@ CPU = {
     "32-envs": Case(params={"n_envs": 32}),
     "batch-256": Case(params={"batch_size": 256}, steps=480, stock_steps=160),
 }
-LIBRARIES = {name: Case(peer=name) for name in ("tianshou", "torchrl")}
 FULL = Case(params=LATE, restored=("policy", "replay"))
 TRAINED = {
-    "trained-late": FULL,
     "full-replay": replace(FULL, peer=replace(FULL, restored=("policy",))),
     "prioritized": replace(FULL, params={**LATE, "prioritized_replay": True}, peer=FULL),
 }
@@ -82,8 +79,8 @@ CORES = {
     for name in ("late", "fast")
     for cores in (4, 8)
 }
-GROUPS = {"cpu": CPU, "libraries": LIBRARIES, "trained": TRAINED, "cuda": GPU, "cores": CORES}
-CASES = CPU | LIBRARIES | TRAINED | GPU | CORES
+GROUPS = {"cpu": CPU, "trained": TRAINED, "cuda": GPU, "cores": CORES}
+CASES = CPU | TRAINED | GPU | CORES
 
 
 def our_block(case):
@@ -133,16 +130,10 @@ def stock_block(ours):
     }
 
 
-def measure_library(case):
-    words, started = [sys.executable, HERE / "peers.py", case.peer, str(WARM_UP), str(case.stock_steps)], time.time()
-    first_step, *rates = json.loads(subprocess.check_output(words).splitlines()[-1])
-    return first_step - started, *rates
-
-
 def measure(case, peer, run=None):
     """Return the seconds to the first step, and the steps per second in the warm-up and after it."""
-    if peer and case.peer != "stock":
-        return measure(case.peer, False, run) if isinstance(case.peer, Case) else measure_library(case)
+    if peer and case.peer:
+        return measure(case.peer, False, run)
     stock, restored = peer, [part for part in case.restored if not peer or part != "replay"]
     block = stock_block(our_block(case)) if stock else our_block(case)
     settled = WARM_UP + (2000 if case.device == "cuda" else 96)
@@ -150,11 +141,11 @@ def measure(case, peer, run=None):
     with tempfile.TemporaryDirectory() as work:
         processes, started = [], time.time()
         for copy in range(case.copies):
-            watch = {
-                "stopwatch.Stopwatch": {"path": f"{work}/{copy}.json", "marks": marks, "run": run, "restored": restored}
-            }
+            # Loading a run must not shift the first plot into one side's window.
+            watch = {"stopwatch.Stopwatch": {"path": f"{work}/{copy}.json", "marks": marks, "plots": not restored}}
+            restore = [{"stopwatch.Restore": {"run": run, "replay": "replay" in restored}}] if restored else []
             file = Path(work, f"{copy}.yml")
-            file.write_text(yaml.safe_dump({"atari": {**block, "callback": [watch]}}))
+            file.write_text(yaml.safe_dump({"atari": {**block, "callback": [*restore, watch]}}))
             options = ["-conf", file, "--seed", copy, "--eval-freq", -1, "--device", case.device]
             if stock and case.device == "cuda" and block.get("n_envs", 1) > 1:
                 options += ["--vec-env", "subproc"]

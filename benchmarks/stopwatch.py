@@ -16,33 +16,35 @@ class Plain2013(Nips2013Extractor):
     use_kernels = False
 
 
-class Stopwatch(BaseCallback):
-    """Writes the time at which the run passed each of `marks`, and leaves the process at the last one.
+class Restore(BaseCallback):
+    """Takes the weights from the checkpoint of `run`, and with `replay` its full replay too."""
 
-    :param restored: what to take from the checkpoint of `run` at the start: `policy`, and `replay`
-    """
-
-    def __init__(self, path, marks, run=None, restored=()):
+    def __init__(self, run, replay):
         super().__init__()
-        self.path, self.marks, self.times = Path(path), marks, []
-        self.run, self.restored = run, restored
-
-    def _restore(self):
-        """Not before the first step, or the run's first checkpoint would write the whole replay."""
-        from sb3_nature.checkpoints.training_state import read_checkpoint, restore_replay
-
-        checkpoint = read_checkpoint(self.run)
-        self.model.policy.load_state_dict(checkpoint["policy"])
-        if "replay" in self.restored and not (
-            restore_replay(self.model, checkpoint["replay"]) and self.model.replay_buffer.full
-        ):
-            raise SystemExit(f"{self.run} has no full replay of the default file's size.")
+        self.run, self.replay = run, replay
 
     def _on_step(self):
-        if self.n_calls == 1 and self.restored:
-            self._restore()
+        if self.n_calls == 1:  # not sooner, or the run's first checkpoint would write the whole replay
+            from sb3_nature.checkpoints.training_state import read_checkpoint, restore_replay
+
+            checkpoint = read_checkpoint(self.run)
+            self.model.policy.load_state_dict(checkpoint["policy"])
+            if self.replay and not (restore_replay(self.model, checkpoint["replay"]) and self.model.replay_buffer.full):
+                raise SystemExit(f"{self.run} has no full replay of the default file's size.")
+        return True
+
+
+class Stopwatch(BaseCallback):
+    """Writes the time at which the run passed each of `marks`, and leaves the process at the last one."""
+
+    def __init__(self, path, marks, plots):
+        super().__init__()
+        self.path, self.marks, self.plots, self.times = Path(path), marks, plots, []
+
+    def _on_step(self):
+        if self.n_calls == 1 and not self.plots:
             for each in getattr(self.model, "callbacks", ()):
-                if hasattr(each, "_next_plot"):  # loading must not shift the first plot into one side's window
+                if hasattr(each, "_next_plot"):
                     each._next_plot = math.inf
         if self.num_timesteps >= self.marks[len(self.times)]:
             if self.model.device.type == "cuda":

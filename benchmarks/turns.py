@@ -2,6 +2,7 @@
 
 python benchmarks/turns.py ideas                       the examples of docs/extending.md, against the built-in update
 python benchmarks/turns.py built-in --against FOLDER   this code, against another checkout of the package
+python benchmarks/turns.py routes --game Enduro        torch's ways to compute the network, against the kernels
 
 It needs Linux.
 """
@@ -14,11 +15,15 @@ import signal
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from common import HERE, environment, header, row, spread, train_command
 from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_nature import inspection
+from sb3_nature.networks import ConvExtractor
 
 WARM_UP, CORES = 3000, sorted(os.sched_getaffinity(0))
 LATE = {"learning_starts": WARM_UP, "exploration_initial_eps": 0.1, "exploration_final_eps": 0.1}
@@ -27,7 +32,7 @@ LATE = {"learning_starts": WARM_UP, "exploration_initial_eps": 0.1, "exploration
 class Case(NamedTuple):
     params: dict
     words: tuple = ()
-    env: str = "SeaquestNoFrameskip-v4"
+    env: str | None = None  # the game's
     turn: int = 200  # steps
     callbacks: tuple = ()
 
@@ -45,30 +50,48 @@ IDEAS = {
     "noisy": Case({"policy": "ideas.NoisyPolicy"}),
     "quantiles": Case({"quantiles": 32}),
 }
-GROUPS = {"built-in": BUILT_IN, "ideas": IDEAS}
+ROUTES = {
+    f"{route}-{precision}": Case({"precision": precision}, callbacks=({"turns.Route": {"route": route}},))
+    for route in ("written-out", "autograd")
+    for precision in ("fp32", "bf16")
+}
+CASES, GROUPS = BUILT_IN | IDEAS | ROUTES, {"built-in": BUILT_IN, "ideas": IDEAS, "routes": ROUTES}
+
+
+class Route(BaseCallback):
+    """Keeps its run off the kernels."""
+
+    def __init__(self, route):
+        super().__init__()
+        ConvExtractor.use_kernels = False
+        setattr(inspection, "no_conv_stack" if route == "autograd" else "unfit_for_kernels", lambda *_: "a benchmark")
+
+    def _on_step(self):
+        return True
 
 
 class GiveWay(BaseCallback):
     """Stops its process after each turn."""
 
-    def __init__(self, turn):
+    def __init__(self, turn, plots=False):
         super().__init__()
-        self.turn = turn
+        self.turn, self.plots = turn, plots
 
     def _on_step(self):
-        if self.num_timesteps == WARM_UP:  # plots follow the clock, which also runs during the other's turns
+        if self.num_timesteps == WARM_UP and not self.plots:  # they follow the clock, also during the other's turns
             vars(self.model.named_callbacks()["RollingStatsCallback.0"]).update(_next_plot=math.inf)
         if self.num_timesteps > WARM_UP + self.turn and self.num_timesteps % self.turn == 0:
             os.killpg(0, signal.SIGSTOP)
         return True
 
 
-def start(case, work, checkout=None):
+def start(case, game, work, checkout):
     params = LATE | case.params | {"callback": [{"turns.GiveWay": {"turn": case.turn}}, *case.callbacks]}
     words = [*case.words, "-n", 10**7, "--seed", 0, "--eval-freq", -1, "--device", "cpu"]
     variables = environment(stock=False)
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [checkout, variables["PYTHONPATH"]]))
-    command = train_command(case.env, work, *words, "-params", *(f"{key}:{value!r}" for key, value in params.items()))
+    words += ["-params", *(f"{key}:{value!r}" for key, value in params.items())]
+    command = train_command(case.env or f"{game}NoFrameskip-v4", work, *words)
     return subprocess.Popen(command, env=variables, cwd=work, stdout=subprocess.DEVNULL, process_group=0)
 
 
@@ -87,33 +110,47 @@ def take_turn(process, number):
     return time.perf_counter() - started
 
 
-def compare(case, turns, against):
-    """Return the steps per second of the peer and of the case."""
+def seconds_in_turns(starting, turns):
+    """Return the time that each of some processes takes for that many turns. Each has its warm-up by itself."""
+    processes = []
+    try:
+        for process in starting:
+            processes.append(process)
+            wait_for_turn(process)
+        seconds = [[take_turn(process, number) for process in processes] for number in range(turns)]
+    finally:
+        for process in processes:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    return [*map(sum, zip(*seconds, strict=True))]
+
+
+def compare(cases, args):
+    """Return the steps per second of the peer, and then of each case."""
+    cases = [cases[0] if args.against else BUILT_IN["default"], *cases]
     with tempfile.TemporaryDirectory() as work:
         examples = re.findall(r"```python\n(.*?)```", (HERE.parent / "docs/extending.md").read_text(), re.DOTALL)
         Path(work, "ideas.py").write_text("\n\n".join(examples))
-        processes = [start(case if against else BUILT_IN["default"], work, against), start(case, work)]
-        try:
-            for process in processes:
-                wait_for_turn(process)
-            seconds = [[take_turn(process, number) for process in processes] for number in range(turns)]
-        finally:
-            for process in processes:
-                os.killpg(process.pid, signal.SIGKILL)
-    return [turns * case.turn / sum(side) for side in zip(*seconds, strict=True)]
+        starting = (start(case, args.game, work, None if i else args.against) for i, case in enumerate(cases))
+        seconds = seconds_in_turns(starting, args.turns)
+    return [args.turns * case.turn / each for case, each in zip(cases, seconds, strict=True)]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="+", choices=[*GROUPS, *BUILT_IN, *IDEAS])
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="+", choices=[*GROUPS, *CASES])
+    parser.add_argument("--game", default="Seaquest")
     parser.add_argument("--turns", type=int, default=20)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--against", type=os.path.abspath)
     args = parser.parse_args()
     header("Case", "Peer's steps/s", "Ours", "Ratio")
-    for name in [each for word in args.cases for each in GROUPS.get(word, [word])]:
-        pairs = [compare((BUILT_IN | IDEAS)[name], args.turns, args.against) for _ in range(args.repeats)]
-        row(name, *map(spread, zip(*pairs, strict=True)), spread([ours / peer for peer, ours in pairs], 3))
+    names = [each for word in args.cases for each in GROUPS.get(word, [word])]
+    for together in [[name] for name in names] if args.against else [names]:
+        repeats = [compare([CASES[name] for name in together], args) for _ in range(args.repeats)]
+        for index, name in enumerate(together, 1):
+            pairs = [(rates[0], rates[index]) for rates in repeats]
+            row(name, *map(spread, zip(*pairs, strict=True)), spread([ours / peer for peer, ours in pairs], 3))
 
 
 if __name__ == "__main__":

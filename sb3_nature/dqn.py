@@ -177,8 +177,7 @@ class NatureDQN(DQN):
         """What `learn` runs on, and why."""
         if self._learning_engine is None:
             return make_plan(self, allowed_threads(), lambda: self.env is not None and spreads_emulators(self.env))
-        with self._learning_engine:
-            return self._learning_engine.follow()
+        return self._learning_engine.current_plan()
 
     @property
     def _learning_engine(self) -> Engine | None:

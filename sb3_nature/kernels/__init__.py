@@ -87,3 +87,11 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
         with suppress(RuntimeError):  # no folder can be written to, as in some containers
             compiled._cache = _Cache(function)
     return compiled
+
+
+def waits_to_be_cached(compiled: Any) -> bool:
+    """Return whether a kernel has never been compiled on this machine, and would be kept if it were."""
+    cache = compiled._cache
+    with suppress(Exception):  # a damaged index, which `_Cache` mends when the kernel is called
+        return isinstance(cache, _Cache) and not (compiled.signatures or cache._cache_file._load_index())
+    return False

@@ -1,5 +1,6 @@
 """Builds what a model's plan asks for, and builds it again when other people's code has changed the model."""
 
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -8,8 +9,8 @@ import torch as th
 
 from sb3_nature import inspection
 from sb3_nature.learning.learner import Learner
-from sb3_nature.learning.passes import Passes, make_passes
-from sb3_nature.learning.plan import Plan, make_plan
+from sb3_nature.learning.passes import Passes, compiler, make_passes
+from sb3_nature.learning.plan import AUTOGRAD, KERNELS, Plan, Route, make_plan
 from sb3_nature.learning.stepper import Step, Stepper, use_fused_kernels
 from sb3_nature.learning.timetables import TIMETABLES, Report, Timetable
 from sb3_nature.learning.watch import Contents, Snapshot, Watch, shared_with_numpy
@@ -66,7 +67,7 @@ class Engine:
 
     plan: Plan
     _timetable: Timetable
-    has_trained = own_train_checked = False
+    has_trained = own_train_checked = _stands_in = False
 
     def __init__(self, model: Any, in_learn: bool = False) -> None:
         self.model, self.in_learn = model, in_learn
@@ -77,7 +78,22 @@ class Engine:
         self._said: set[Plan] = set()
         self._can_go_stale = self._shared_with_numpy = False
         with self:
-            self._replan()
+            if not (in_learn and self._compile_meanwhile()):
+                self._replan()
+
+    def _compile_meanwhile(self) -> bool:
+        """Let another core compile the kernels during the warm-up, if they need it. Return whether it does."""
+        model = self.model
+        if model.num_timesteps >= model.learning_starts or self._threads == 1:
+            return False
+        plan = make_plan(model, self._threads, self._envs_are_slow)
+        if plan.online.torso != KERNELS or not compiler.start(model.q_net):
+            return False
+        # Nothing is computed with these stand-ins: the first `follow` finds no record of the model, and builds again.
+        self._build(replace(plan, online=Route(AUTOGRAD, AUTOGRAD), target=None, timetable="inline"))
+        self.plan, self._said, self._stands_in = plan, {plan}, True
+        self._parts, self._built_for = _parts(model), []
+        return True
 
     def close(self) -> None:
         """Finish the updates, and let go of the threads, graphs and copies."""
@@ -85,6 +101,7 @@ class Engine:
         try:
             self._timetable.close()
         finally:
+            compiler.stop()
             th.set_num_threads(self._torchs_threads)
             vars(self).clear()  # or reference cycles would keep a card's memory until the next collection
 
@@ -117,8 +134,13 @@ class Engine:
             self._target_may_differ = True
         return self.plan
 
+    def current_plan(self) -> Plan:
+        """As `follow`, but it does not wait for the compiler."""
+        with self:
+            return make_plan(self.model, self._threads, self._envs_are_slow) if self._stands_in else self.follow()
+
     def _replan(self) -> None:
-        model = self.model
+        model, self._stands_in = self.model, False
         use_fused_kernels(model.policy.optimizer)
         plan = make_plan(model, self._threads, self._envs_are_slow)
         if (basis := [plan, *_anchors(model)]) != self._built_for:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch as th
 
+from sb3_nature.learning.passes import compiler
 from sb3_nature.learning.passes.autograd import Passes, SparseGradient, Task
 from sb3_nature.learning.passes.convolutions import ConvolutionTorso
 from sb3_nature.learning.passes.heads import AutogradHead, KernelHead
@@ -22,6 +23,7 @@ def make_passes(network: Any, route: Route | None = None, precision: str = "fp32
     route, dtype = route or choose_route(network), th.bfloat16 if precision == "bf16" else th.float32
     if route.torso == AUTOGRAD:
         return Passes(network, dtype, policy)
+    compiler.wait(for_training=policy is not None)
     gradients = LastingGradients(network, trained=policy is not None)
     torso = KernelTorso(network, gradients) if route.torso == KERNELS else ConvolutionTorso(network, gradients, dtype)
     plain = route.torso == KERNELS and not route.why
