@@ -24,8 +24,8 @@ SETTLING, STEPS = 3200, 19_200
 def make_envs(game, n_envs):
     gym.register_envs(ale_py)
     envs = [NatureAtari(gym.make(f"{game}NoFrameskip-v4").unwrapped) for _ in range(n_envs)]
-    for env in envs:
-        env.reset()
+    for seed, env in enumerate(envs):
+        env.reset(seed=seed)
     return envs
 
 

@@ -5,7 +5,7 @@ python benchmarks/real_run.py Seaquest --run RUN    from the weights and the ful
 python benchmarks/real_run.py Seaquest --peers tianshou torchrl tianshou+compile+bf16
 
 Epsilon is 0.1 after a short warm-up. The runs take short turns, so a busy machine slows them alike. A peer is timed
-for a tenth as many steps, so it pays for no evaluation. It needs Linux, and `peers.py` says what the libraries need.
+for 3,000 steps only, so it pays for no evaluation. It needs Linux, and `peers.py` says what the libraries need.
 """
 
 import argparse
@@ -23,7 +23,7 @@ GROUPS = {
     "usual": ["Seaquest", "Breakout", "Pong", "MsPacman", "Qbert", "Enduro", "Riverraid", "Zaxxon"],
     "unseen": ["Boxing", "Frostbite", "TimePilot", "WizardOfWor"],  # no speed work has looked at these
 }
-OUR_TURN, PEERS_TURN = 1000, 100  # steps
+OUR_TURN, PEERS_TURN = 1000, 60  # steps
 
 
 def start(side, game, work, args):

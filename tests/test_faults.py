@@ -316,6 +316,17 @@ def test_a_checkpoint_that_is_held_to_the_end_is_kept_under_another_name(held, t
     assert 300 < Run(spare.parent.parent).last_logged_step() <= Run(spare.parent.parent).status()["steps"] == 400
 
 
+@pytest.mark.parametrize(("tries", "lines"), [(3, 0), (25, 1)])
+def test_a_long_wait_for_a_held_file_is_announced_once(tries, lines, held, tmp_path, monkeypatch, capsys):
+    held.add("model.zip")
+    sleeps = iter(range(tries, 0, -1))
+    monkeypatch.setattr(files, "PATIENCE_SECONDS", 30.0)
+    monkeypatch.setattr(files.time, "sleep", lambda seconds: next(sleeps) == 1 and held.clear())
+    files.write_text(tmp_path / "model.zip", "new")
+    assert capsys.readouterr().out.count("for another program to close") == lines
+    assert (tmp_path / "model.zip").read_text() == "new"
+
+
 def test_a_wait_for_a_worker_that_ctrl_c_interrupts_goes_on():
     env = make_vec_env(CART, 2, vec_env_cls=ParallelVecEnv)
     pipe = env._workers[0].pipe

@@ -14,7 +14,7 @@ from sb3_nature.commands.report.aggregates import aggregate
 from sb3_nature.runs.folder import Run
 from sb3_nature.runs.logs import read_games
 from sb3_nature.runs.results import collect
-from sb3_nature.runs.seed_curves import _draw_band
+from sb3_nature.runs.seed_curves import _draw_band, seed_curves
 
 
 def fake_run(folder, game, score=None, seed=0, conf="paper", state="finished", error=None):
@@ -38,9 +38,32 @@ def test_the_papers_own_scores_give_the_papers_figures(tmp_path):
     for game, scores in reference.scores().items():
         fake_run(tmp_path, game, scores["dqn"])
     page, rows = report(tmp_path)
-    assert '<td class="name">paper</td><td>49</td><td>93.5%</td>' in page and "<td>29</td></tr>" in page
+    assert '<td class="name">paper</td><td>49</td><td>93.5%</td>' in page and "<td>29</td>\n<td>1.00</td>" in page
+    assert {row["share"] for row in rows if "Montezuma" not in row["env"]} == {"1.0"}
     assert np.mean([float(row["human_normalized"]) for row in rows]) == pytest.approx(241.1, abs=0.2)
-    assert page.count('src="data:image/png') == page.count("src=") == 2 and "href" not in page
+    assert page.count('src="data:image/png') == page.count("src=") == 3 and "href" not in page
+
+
+def test_a_share_is_the_part_of_the_way_from_random_play_to_the_papers_dqn(tmp_path):
+    for game, score in (("Pong", -0.9), ("Breakout", 41.65), ("Asterix", 11814), ("MontezumaRevenge", 100)):
+        (fake_run(tmp_path, game, score) / "rolling.csv").write_text(f"{COLUMNS}\n1,20,90,9,20,9,,,1,0\n")
+    page, rows = report(tmp_path)
+    shares = {row["env"][:4]: row["share"] and pytest.approx(float(row["share"])) for row in rows}
+    assert shares == {"Pong": 0.5, "Brea": 0.1, "Aste": 2, "Mont": ""}
+    assert "<td>0.50</td></tr>" in page
+    assert {row["minutes"] for row in rows} == {"[1.5]"}
+
+
+def test_iqn_and_rainbow_are_drawn_as_far_as_the_runs_go(tmp_path):
+    log = f"{COLUMNS}\n1,10,0,1,10,1,,,1,0\n2,999000,90,9,20,9,,,1,0\n"
+    (fake_run(tmp_path, "Asterix", 1) / "rolling.csv").write_text(log)
+    figure = seed_curves(collect(tmp_path), published=True)
+    lines = {line.get_label(): line.get_xydata().tolist() for line in figure.axes[0].lines[1:]}
+    assert lines == {
+        "Dopamine's IQN": [[500_000, 874.13], [1_000_000, 1972.08]],
+        "Dopamine's Rainbow": [[500_000, 352.59], [1_000_000, 1038.72]],
+    }
+    assert [text.get_text() for text in figure.legends[0].texts][1:] == list(lines)
 
 
 def test_the_interquartile_mean_equals_scipys_and_seeds_are_resampled_within_their_game():
@@ -172,4 +195,6 @@ def test_the_steps_to_a_target_need_a_full_window_and_a_seed_that_never_gets_the
     assert (a["steps_to_target"], a["median_steps_to_target"]) == ("[400, 200]", "300.0")
     assert (b["steps_to_target"], b["median_steps_to_target"]) == ("[None, 400]", "")
     assert "1 of 2 reached it" in (tmp_path / "report.html").read_text()
-    assert {path.name for path in tmp_path.glob("*.png")} == {"report_curves.png", "report_games.png"}
+    assert {path.name for path in tmp_path.glob("*.png")} == {
+        f"report_{name}.png" for name in ("curves", "minutes", "games")
+    }

@@ -91,7 +91,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 
 def waits_to_be_cached(compiled: Any) -> bool:
     """Return whether a kernel has never been compiled on this machine, and would be kept if it were."""
-    cache = compiled._cache
     with suppress(Exception):  # a damaged index, which `_Cache` mends when the kernel is called
+        cache = compiled._cache
         return isinstance(cache, _Cache) and not (compiled.signatures or cache._cache_file._load_index())
     return False

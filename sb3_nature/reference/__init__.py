@@ -25,17 +25,31 @@ def human_normalized(game: str, score: float) -> float | None:
     return None if paper is None else 100 * (score - paper["random"]) / (paper["human"] - paper["random"])
 
 
+def share(game: str, score: float) -> float | None:
+    """Return the part of the way from random play to the 2015 paper's DQN, in the games where that beat random play."""
+    paper = scores().get(game)
+    if paper is None or paper["dqn"] <= paper["random"]:
+        return None
+    return (score - paper["random"]) / (paper["dqn"] - paper["random"])
+
+
 @cache
-def _curve_table() -> pd.DataFrame:
+def _curve_table(name: str) -> pd.DataFrame:
     import pandas as pd
 
-    return pd.read_csv(FOLDER / "curves.csv").assign(step=lambda table: table.frames // 4)
+    return pd.read_csv(FOLDER / f"{name}.csv")
 
 
 def published_curves(game: str) -> dict[str, pd.DataFrame]:
-    """Return other implementations' mean `score` by agent `step`, by the name to show."""
-    table = _curve_table()
+    """Return other DQN implementations' mean `score` by agent `step`, by the name to show."""
+    table = _curve_table("curves").assign(step=lambda table: table.frames // 4)
     return {_SOURCES[str(source)]: curve for source, curve in table[table.game == game].groupby("source", sort=False)}
+
+
+def later_agents_curves(game: str) -> dict[str, pd.DataFrame]:
+    """Return the same for Dopamine's IQN and Rainbow, which learn much sooner than DQN."""
+    table = _curve_table("early_curves").rename(columns={"steps": "step"})
+    return {f"Dopamine's {agent}": curve for agent, curve in table[table.game == game].groupby("agent")}
 
 
 def random_score(game: str) -> float | None:

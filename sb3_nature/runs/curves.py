@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from sb3_nature.errors import UserError
@@ -58,9 +59,9 @@ def save_figure(figure: Figure, path: Path, dpi: int = 150) -> None:
         figure.savefig(scratch, format=kind, dpi=dpi)
 
 
-def draw_references(axes: Axes, random_score: float | None, published: Mapping[str, pd.DataFrame]) -> None:
-    """Add random play's score, and published curves as far as the runs go."""
-    limits = axes.get_xlim()
+def draw_references(axes: Axes, random_score: float | None, published: Mapping[str, pd.DataFrame]) -> list[Line2D]:
+    """Add random play's score, and published curves as far as the runs go. Return the lines."""
+    limits, before = axes.get_xlim(), len(axes.lines)
     if random_score is not None:
         axes.axhline(random_score, color="0.4", linestyle=":", label="Random play")
     for (name, curve), style in zip(published.items(), ("k--o", "k-.s"), strict=False):
@@ -68,6 +69,7 @@ def draw_references(axes: Axes, random_score: float | None, published: Mapping[s
             shown = curve[curve.step <= limits[1]]
             axes.plot(shown.step, shown.score, style, markersize=3, linewidth=1, label=name)
     axes.set_xlim(limits)
+    return axes.lines[before:]
 
 
 def draw_curves(

@@ -68,6 +68,16 @@ class Entry:
         return [value for score in self.scores if (value := reference.human_normalized(self.game, score)) is not None]
 
     @property
+    def shares(self) -> list[float]:
+        """Each seed's part of the way from random play to the paper's DQN; none outside the paper's games."""
+        return [value for score in self.scores if (value := reference.share(self.game, score)) is not None]
+
+    @property
+    def minutes(self) -> list[float]:
+        """Of training, to each seed's last game."""
+        return [round(float(result.curve.minutes.iloc[-1]), 2) for result in self.scored if result.curve is not None]
+
+    @property
     def evaluated(self) -> bool:
         return all(result.evaluated for result in self.results if result.score is not None)
 

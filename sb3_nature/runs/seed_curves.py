@@ -10,7 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from sb3_nature.runs.curves import STYLE, X_AXES, label_x
+from sb3_nature import reference
+from sb3_nature.protocol import game_name
+from sb3_nature.runs.curves import STYLE, X_AXES, draw_references, label_x
 from sb3_nature.runs.logs import WINDOW
 from sb3_nature.runs.results import Entry
 
@@ -49,15 +51,18 @@ def _with_seeds(setting: str, entries: list[Entry]) -> str:
     return f"{setting[:90]} ({f'{least} to ' * (least < most)}{most} seed{'s' * (most != 1)})"
 
 
-def seed_curves(entries: list[Entry], window: int = WINDOW, x: str = "steps") -> Figure:
-    """:param window: the games in the entries' rolling means, for the axis's label"""
+def seed_curves(entries: list[Entry], window: int = WINDOW, x: str = "steps", published: bool = False) -> Figure:
+    """:param window: the games in the entries' rolling means, for the axis's label
+    :param published: add IQN's and Rainbow's curves, which are by steps
+    """
     envs, settings = (list(dict.fromkeys(getattr(entry, name) for entry in entries)) for name in ("env", "setting"))
     columns = min(len(envs), 2 if len(envs) <= 4 else 4)
     rows, panel = math.ceil(len(envs) / columns), 3.9 if columns <= 2 else 2.2
     names = [_with_seeds(setting, entries) for setting in settings]
     width = 8 if len(envs) == 1 and max(map(len, names)) < 80 else 11
     across = max(min(int(width * 11 / (max(map(len, names)) + 8)), len(names)), 1)
-    legend = 0.5 + 0.22 * math.ceil(len(names) / across)
+    others = {env: reference.later_agents_curves(game_name(env)) if published else {} for env in envs}
+    legend = 0.5 + 0.22 * math.ceil((len(names) + max(map(len, others.values()))) / across)
     height = legend + rows * panel
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(width, height))
@@ -67,7 +72,9 @@ def seed_curves(entries: list[Entry], window: int = WINDOW, x: str = "steps") ->
         panels = {env: figure.add_subplot(grid[index]) for index, env in enumerate(envs)}
         for entry in entries:
             _draw_band(panels[entry.env], entry, settings.index(entry.setting), x)
+        drawn: dict[Any, Line2D] = {}
         for env, axes in panels.items():
+            drawn |= {line.get_label(): line for line in draw_references(axes, None, others[env])}
             axes.set_title(env, fontsize="medium", y=1)
             label_x(axes, x)
             axes.set_xlabel("")
@@ -75,5 +82,5 @@ def seed_curves(entries: list[Entry], window: int = WINDOW, x: str = "steps") ->
         under = f"{X_AXES[x].label} (line: the mean over seeds; band: their range)"
         figure.supxlabel(under, y=0.08 / height, fontsize="medium")
         figure.supylabel(f"Training score, last {window} games", x=0.08 / width, fontsize="medium")
-        add_legend(figure, names, columns=across)
+        add_legend(figure, names, *drawn.values(), columns=across)
         return figure

@@ -3,6 +3,7 @@
 import errno
 import glob
 import io
+import itertools
 import os
 import time
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ PARTIAL_SUFFIX = ".partial"
 #: How long to wait for another program to let go of a file. On Windows, any reader keeps it from being replaced.
 PATIENCE_SECONDS = 30.0
 _RETRY_SECONDS = 0.1
+_SILENT_TRIES = 10  # a virus scanner or a viewer lets go within a second
 
 
 class InUse(PermissionError):
@@ -46,7 +48,7 @@ def newest(path: Path) -> Path:
 
 def _replace_patiently(scratch: Path, path: Path) -> None:
     deadline, spare = time.monotonic() + PATIENCE_SECONDS, waiting_for(path)
-    while True:
+    for tries in itertools.count():
         try:
             scratch.replace(path)
             break
@@ -55,6 +57,8 @@ def _replace_patiently(scratch: Path, path: Path) -> None:
                 scratch.replace(spare)
                 fix = f"Its new content is in {spare.name}: close that program, and give this the file's name."
                 raise InUse(error.errno, f"Another program holds {path}. {fix}") from error
+            if tries == _SILENT_TRIES:
+                print(f"Waiting up to {PATIENCE_SECONDS:.0f} s for another program to close {path}.", flush=True)
             time.sleep(_RETRY_SECONDS)
     with suppress(OSError):
         spare.unlink()  # it is older than the file now

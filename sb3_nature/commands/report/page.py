@@ -19,7 +19,7 @@ from sb3_nature.system.files import write_text
 
 _COLUMNS = (
     "env,setting,seeds,mean,std,human_normalized,score_source,paper_random,paper_human,paper_dqn,scores,left_out,"
-    "steps,protocol,algorithm,target,steps_to_target,median_steps_to_target"
+    "steps,protocol,algorithm,target,steps_to_target,median_steps_to_target,share,minutes"
 )
 
 
@@ -47,6 +47,7 @@ def _summary(entries: list[Entry], target: float | None) -> str:
                     if target is not None
                     else [None] * 3
                 ),
+                *(fmean(entry.shares) if entry.shares else None, str(entry.minutes)),
             ]
         )
     return text.getvalue()
@@ -60,26 +61,32 @@ def write_report(folder: Path, target: float | None = None, window: int | None =
     entries = collect(folder, window, target)
     settings = list(dict.fromkeys(entry.setting for entry in entries))
     drawn = {
-        folder / "report_curves.png": seed_curves(entries, window or WINDOW),
+        folder / "report_curves.png": seed_curves(entries, window or WINDOW, published=True),
+        folder / "report_minutes.png": seed_curves(entries, window or WINDOW, "minutes"),
         folder / "report_games.png": figures.human_level_bars(entries, settings),
     }
     for path, figure in drawn.items():
         save_figure(figure, path, dpi=150 if len(entries) < 50 else 100) if figure else path.unlink(missing_ok=True)
-    curves, bars = (figure and path.read_bytes() for path, figure in drawn.items())
+    curves, minutes, bars = (figure and path.read_bytes() for path, figure in drawn.items())
     normalized = {name: [e.normalized for e in entries if e.setting == name and e.normalized] for name in settings}
+    shares = {name: [e.shares for e in entries if e.setting == name and e.shares] for name in settings}
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
     )
     templates.filters["score"] = lambda value: f"{value:,.1f}"
+    templates.filters["share"] = lambda value: f"{value:,.2f}"
+    templates.filters["mean"] = fmean
     templates.filters["png"] = lambda data: "data:image/png;base64," + base64.b64encode(data).decode()
     page = templates.get_template("template.html").render(
         title=folder.resolve().name,
         entries=entries,
         results=[result for entry in entries for result in entry.results],
         aggregates={name: aggregate(scores) for name, scores in normalized.items() if scores},
+        shares={name: aggregate(each).median for name, each in shares.items() if each},
         paper=reference.scores(),
         human_level=HUMAN_LEVEL,
         curves=curves,
+        minutes=minutes,
         bars=bars,
         target=target,
         window=window or WINDOW,
