@@ -88,7 +88,8 @@ def test_ctrl_c_that_also_ends_the_reader_of_the_output_is_a_stop(tmp_path):
 @pytest.mark.slow
 @needs_posix
 def test_a_second_ctrl_c_ends_a_run_whose_env_worker_hangs_and_names_it(tmp_path):
-    with training(PONG, tmp_path, "-conf", "fast", "--vec-env", "subproc") as (process, run):
+    with training("BreakoutNoFrameskip-v4", tmp_path, "-conf", "fast", "--vec-env", "subproc") as (process, run):
+        wait_for(run.last_logged_step)  # a run that stops before its first step leaves no folder
         (worker := psutil.Process(process.pid).children()[0]).suspend()
         for _ in range(2):
             time.sleep(1)
