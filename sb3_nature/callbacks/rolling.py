@@ -77,6 +77,7 @@ class RollingStatsCallback(FolderCallback):
 
     def _on_training_start(self) -> None:
         self._line = StatusLine()
+        self._title = game_of(self.training_env) or "Training"  # at the last plot, the envs may hang or be dead
         state, self._restored = self._restored, None
         if self.num_timesteps == 0:
             self._start_over()
@@ -187,10 +188,10 @@ class RollingStatsCallback(FolderCallback):
             return
         from sb3_nature.runs import curves, logs  # matplotlib and pandas take a second to load
 
-        title, label = game_of(self.training_env) or "Training", f"Last {self.window} games"
+        label = f"Last {self.window} games"
         with self._leniency:
             games = logs.read_log(self.folder / names.ROLLING, COLUMNS.split(","))
-            curves.draw_curves([curves.Curves(label, games)], self.folder / names.CURVES, title)
+            curves.draw_curves([curves.Curves(label, games)], self.folder / names.CURVES, self._title)
         gc.collect()  # a figure is megabytes in reference cycles, and a training loop seldom triggers a full collection
 
     def _on_training_end(self) -> None:
